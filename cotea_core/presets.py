@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
+TaskName = Literal["classification", "segmentation"]
 PresetName = Literal["fast", "finetune", "paper"]
 PRESET_NAMES: tuple[PresetName, ...] = get_args(PresetName)
 

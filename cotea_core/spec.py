@@ -6,7 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from cotea_core.data.manifest_spec import Manifest
 from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS
-from cotea_core.presets import PresetName
+from cotea_core.presets import PresetName, TaskName
 from cotea_core.schema import Schema
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class StoredTeachers(Schema):
 
 
 class JobSpec(Schema):
-    task: Literal["classification"] = "classification"
+    task: TaskName = "classification"
     source: Domain
     """Labelled images. Without `test`, part of `train` is held out for scoring."""
     target: Domain

@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from cotea_core.data.images import Size
 from cotea_core.data.splits import SplitName
 
 
@@ -14,10 +15,10 @@ class Encoder(Protocol):
 
     @property
     def cacheable(self) -> bool:
-        """Whether later jobs may reuse its rows. If so, it has one side for all splits."""
+        """Whether later jobs may reuse its rows. If so, it has one size for all splits."""
 
-    def side(self, split: SplitName) -> int:
-        """The side of the square images that it takes."""
+    def size(self, split: SplitName) -> Size:
+        """Of the images that it takes."""
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """From N x side x side x 3 uint8 to N rows of any one shape and dtype."""
+        """From N x height x width x 3 uint8 to N rows of any one shape and dtype."""

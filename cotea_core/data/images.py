@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
@@ -31,23 +32,37 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = {_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)}
 
 
-def load_image(source: Path | bytes, side: int) -> np.ndarray:
-    """The image as a person sees it, squashed to side x side x 3 uint8. Thread-safe."""
-    return load_sides(source if isinstance(source, bytes) else read_file(source), [side])[side]
+Size = tuple[int, int]
+"""Height and width."""
 
 
-def load_sides(content: bytes, sides: Iterable[int]) -> dict[int, np.ndarray]:
-    """What `load_image` gives for each side, from as few decodes as possible."""
-    decoded: dict[int, Image.Image] = {}
-    pixels = {}
-    for side in sides:
-        floor = max(side, _MIN_DECODED_SIDE)
+class Decoded(NamedTuple):
+    pixels: np.ndarray
+    size: Size
+    """The image's own, upright."""
+
+
+def load_image(source: Path | bytes, size: Size) -> Decoded:
+    """The image as a person sees it, squashed to `size` x 3 uint8. Thread-safe."""
+    return load_sizes(source if isinstance(source, bytes) else read_file(source), [size])[size]
+
+
+def load_sizes(content: bytes, sizes: Iterable[Size]) -> dict[Size, Decoded]:
+    """What `load_image` gives for each size, from as few decodes as possible."""
+    decoded: dict[int, tuple[Image.Image, Size]] = {}
+    loaded = {}
+    for size in sizes:
+        floor = max(*size, _MIN_DECODED_SIDE)
         if floor not in decoded:
             decoded[floor] = _decode(content, floor)
-        pixels[side] = np.array(decoded[floor].resize((side, side), Image.Resampling.BILINEAR))
-    return pixels
+        image, own_size = decoded[floor]
+        loaded[size] = Decoded(
+            np.array(image.resize(size[::-1], Image.Resampling.BILINEAR)), own_size
+        )
+    return loaded
 
 
 def longest_side(content: bytes) -> int:
@@ -69,7 +84,7 @@ def read_file(path: Path) -> bytes:
         raise _unreadable(f"The file cannot be opened: {error.strerror}.") from error
 
 
-def _decode(content: bytes, min_side: int) -> Image.Image:
+def _decode(content: bytes, min_side: int) -> tuple[Image.Image, Size]:
     if not content:
         raise _unreadable("The file is empty. Copy it again.")
     _check_bytes(len(content))
@@ -77,12 +92,15 @@ def _decode(content: bytes, min_side: int) -> Image.Image:
         image = _open(content)
         if image.width * image.height > limits.MAX_IMAGE_PIXELS:
             raise Image.DecompressionBombError
-        if image.format in ("JPEG", "MPO"):
+        stored = image.size
+        if is_jpeg := image.format in ("JPEG", "MPO"):
             image.draft(None, (min_side, min_side))
         loaded = load_as_8_bits(image, reopen=lambda: _open(content))
         turn = _turn_upright(image)
         coloured = to_srgb(loaded, image.info.get("icc_profile"))
-        return coloured if turn is None else coloured.transpose(turn)
+        width, height = stored if is_jpeg else coloured.size
+        size = (width, height) if turn in _SIDEWAYS else (height, width)
+        return coloured if turn is None else coloured.transpose(turn), size
     except Image.DecompressionBombError:
         raise CoteaError(
             "image_too_large",

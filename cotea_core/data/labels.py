@@ -7,6 +7,9 @@ from functools import lru_cache
 
 from cotea_core.data.limits import MAX_CLASSES
 
+IGNORE = 255
+"""In a mask, a pixel that has no class."""
+
 # Integers become 3.0 or 3.00E+00 on their way through pandas or a spreadsheet.
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?([eE][+-]\d{1,2})?")
 # A hyphen beside a letter separates words; one in `-1` or `1-2` does not.

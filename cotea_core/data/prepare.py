@@ -58,15 +58,15 @@ class _Encoding:
     def request(self, split: SplitName, batch: Sequence[Entry]) -> Request:
         # Rows are fetched now, since another process could evict them before they are written.
         cached = {name: self._fetch(encoder, batch) for name, encoder in self._encoders.items()}
-        sides = [
+        sizes = [
             {
-                encoder.side(split)
+                encoder.size(split)
                 for name, encoder in self._encoders.items()
                 if entry.digest not in cached[name]
             }
             for entry in batch
         ]
-        return Request(sides, partial(self._receive, split, batch, cached))
+        return Request(sizes, partial(self._receive, split, batch, cached))
 
     def _receive(
         self,
@@ -80,8 +80,8 @@ class _Encoding:
         if not kept:
             return
         for name, encoder in self._encoders.items():
-            rows, side = cached[name], encoder.side(split)
-            if new := {digest: pixels[side] for digest, pixels in kept if digest not in rows}:
+            rows, size = cached[name], encoder.size(split)
+            if new := {digest: pixels[size] for digest, pixels in kept if digest not in rows}:
                 encoded = dict(zip(new, encoder(np.stack(list(new.values()))), strict=True))
                 if self._cache and encoder.cacheable:
                     self._cache.put({_key(encoder, each): row for each, row in encoded.items()})

@@ -11,7 +11,7 @@ import numpy as np
 
 from cotea_core.data.access import Area, DataAccess
 from cotea_core.data.census import Entry, describe
-from cotea_core.data.images import load_sides, read_file
+from cotea_core.data.images import Size, load_sizes, read_file
 from cotea_core.data.problems import Problems, problem_at, quoted
 from cotea_core.data.readers.records import Record
 from cotea_core.data.splits import SPLITS, SplitName, choose_held_out, field_of
@@ -25,15 +25,15 @@ _HASHING_SHARE = 0.05
 _UNMATCHED = -1
 
 Result = TypeVar("Result")
-Pixels = dict[int, np.ndarray]
-"""One image, by side."""
+Pixels = dict[Size, np.ndarray]
+"""One image, by size."""
 
 
 class Request(NamedTuple):
     """What a consumer wants of one batch."""
 
-    sides: Sequence[Iterable[int]]
-    """For each image. With no sides it is known to be readable, and is not decoded."""
+    sizes: Sequence[Iterable[Size]]
+    """For each image. With no sizes it is known to be readable, and is not decoded."""
     receive: Callable[[Sequence[Pixels | None]], None]
     """Takes the batch, with None for skipped images. Not called once the job is bound to fail."""
 
@@ -141,7 +141,7 @@ class _Scanner:
 
         def start(batch: Sequence[Entry]) -> tuple[Sequence[Entry], Request, list[Future[Pixels]]]:
             request = consumer(split, batch)
-            pairs = zip(batch, request.sides, strict=True)
+            pairs = zip(batch, request.sizes, strict=True)
             return batch, request, [self._pool.submit(_load, area, *pair) for pair in pairs]
 
         readable = []
@@ -225,14 +225,14 @@ def _hash_files(area: Area, records: Sequence[Record]) -> list[bytes | CoteaErro
     return digests
 
 
-def _load(area: Area, entry: Entry, sides: Iterable[int]) -> Pixels:
-    if not (wanted := list(sides)):
+def _load(area: Area, entry: Entry, sizes: Iterable[Size]) -> Pixels:
+    if not (wanted := list(sizes)):
         return {}
     content = read_file(area.locate(entry.name))
     # Rows of other content must never be cached under this hash.
     if hashlib.sha256(content).digest() != entry.digest:
         raise CoteaError("unreadable_image", "The file changed while it was read. Try again.")
-    return load_sides(content, wanted)
+    return {size: each.pixels for size, each in load_sizes(content, wanted).items()}
 
 
 def _batches(items: Sequence[Result]) -> Iterator[Sequence[Result]]:

@@ -27,4 +27,4 @@ def validate_job(
 
 
 def _decode_only(_: SplitName, batch: Sequence[Entry]) -> Request:
-    return Request(sides=[[1]] * len(batch), receive=lambda _: None)
+    return Request(sizes=[[(1, 1)]] * len(batch), receive=lambda _: None)

@@ -26,7 +26,8 @@ class Predictor:
 
     def decode(self, image: bytes | Path | str) -> np.ndarray:
         """Thread-safe, so that a server can decode while the network runs."""
-        return load_image(Path(image) if isinstance(image, str) else image, self.info.image_size)
+        source = Path(image) if isinstance(image, str) else image
+        return load_image(source, self.info.architecture.input_size).pixels
 
     def predict_decoded(self, images: Iterable[np.ndarray]) -> list[Prediction]:
         task, remaining, predictions = TASKS[self.info.task], iter(images), []

@@ -19,3 +19,7 @@ class Architecture(BaseModel, frozen=True):
     @property
     def cut_at_pixels(self) -> bool:
         return self.trainable_blocks == "all"
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        return self.image_size, self.image_size

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from cotea_core.data.images import Size
 from cotea_core.data.splits import SplitName
 from cotea_core.hardware import gains_from_bf16, inference_chunk
 from cotea_core.inference.bundle import Bundle
@@ -32,8 +33,9 @@ class PixelEncoder:
         self.name = f"pixels-{image_size}"
         self._image_size = image_size
 
-    def side(self, split: SplitName) -> int:
-        return round(self._image_size * (_CROP_MARGIN if split.endswith("train") else 1))
+    def size(self, split: SplitName) -> Size:
+        side = round(self._image_size * (_CROP_MARGIN if split.endswith("train") else 1))
+        return side, side
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         return pixels
@@ -48,8 +50,8 @@ class TrunkEncoder:
         self._architecture = architecture
         self._device = device
 
-    def side(self, split: SplitName) -> int:
-        return self._architecture.image_size
+    def size(self, split: SplitName) -> Size:
+        return self._architecture.input_size
 
     @cached_property
     def _trunk(self) -> Trunk:
@@ -74,8 +76,8 @@ class StoredModelEncoder:
         self._folder = folder
         self._device = device
 
-    def side(self, split: SplitName) -> int:
-        return self.info.image_size
+    def size(self, split: SplitName) -> Size:
+        return self.info.architecture.input_size
 
     @cached_property
     def _bundle(self) -> Bundle:

@@ -86,7 +86,7 @@ class Pixels:
         self.name, self._side, self.cacheable = name, side, cacheable
         self.batches = []
 
-    def side(self, split):
+    def size(self, split):
         return self._side
 
     def __call__(self, pixels):
