@@ -1,0 +1,125 @@
+"""A model measured on labelled images: its score, each class's, and what it confuses. No torch."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from cotea_core.evaluation.metrics import METRICS, Cells, Interval, MetricName, Tally
+from cotea_core.presets import TaskName
+
+_MATRIX_CLASSES = 40
+_MISTAKES = 10
+
+
+class ClassResult(BaseModel):
+    label: str
+    support: int = Field(description="The images or pixels that truly are of this class.")
+    score: float | None = Field(description="Recall or IoU. Null where the class is absent.")
+    precision: float | None = Field(description="Null where the class is never predicted.")
+
+
+class Confusion(BaseModel):
+    labels: list[str | None] = Field(
+        description=f"Beyond {_MATRIX_CLASSES} classes: the most confused, then null for the rest."
+    )
+    counts: list[list[int]] = Field(description="The truth in rows, the prediction in columns.")
+
+
+class Mistake(BaseModel):
+    truth: str
+    predicted: str
+    count: int
+    share: float = Field(description="Of the true class, in percent.")
+
+
+class Measurement(Interval):
+    """Scores are in percent. Counts are of images for accuracy, and of pixels for mIoU."""
+
+    metric: MetricName
+    images: int
+    per_class: list[ClassResult]
+    confusion: Confusion
+    mistakes: list[Mistake] = Field(description="The commonest, first.")
+
+
+def measure(
+    task: TaskName, classes: Sequence[str], pairs: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> Measurement | None:
+    """From each image's truth and prediction: class indices, or masks of them of one size.
+
+    It holds one image at a time. None if nothing is labelled.
+    """
+    tally = METRICS[task](len(classes))
+    for truth, predicted in pairs:
+        tally.add(truth, predicted)
+    return summarise([tally], classes) if len(tally) else None
+
+
+def summarise(
+    domains: Sequence[Tally], classes: Sequence[str], listed: Iterable[int] | None = None
+) -> Measurement:
+    """Of one test set, or of several as one domain. `listed` limits the classes' own scores."""
+    kind = type(domains[0])
+    cells = Cells(*map(np.concatenate, zip(*(each.cells() for each in domains), strict=True)))
+    right, true, predicted = class_totals(cells, len(classes))
+    per_class = [
+        ClassResult(
+            label=classes[index],
+            support=true[index],
+            score=_rounded(kind.class_score(right[index], true[index], predicted[index])),
+            precision=_rounded(100 * right[index] / predicted[index] if predicted[index] else None),
+        )
+        for index in (range(len(classes)) if listed is None else listed)
+    ]
+    return Measurement(
+        **dict(kind.score(domains)),
+        metric=kind.metric,
+        images=sum(map(len, domains)),
+        per_class=per_class,
+        confusion=_confusion(cells, classes, errors=true + predicted - 2 * right),
+        mistakes=_mistakes(cells, classes, true),
+    )
+
+
+def class_totals(cells: Cells, classes: int) -> np.ndarray:
+    """Three rows: how often each class was got right, was the truth, and was predicted."""
+    right = cells.counts * (cells.truth == cells.predicted)
+    parts = (cells.truth, right), (cells.truth, cells.counts), (cells.predicted, cells.counts)
+    return np.array([np.bincount(*part, minlength=classes) for part in parts], np.int64)
+
+
+def _confusion(cells: Cells, classes: Sequence[str], errors: np.ndarray) -> Confusion:
+    shown = np.sort(np.argsort(-errors, kind="stable")[:_MATRIX_CLASSES])
+    labels: list[str | None] = [classes[index] for index in shown]
+    if len(shown) < len(classes):
+        labels.append(None)
+    place = np.full(len(classes), len(shown))
+    place[shown] = np.arange(len(shown))
+    counts = np.zeros((len(labels), len(labels)), np.int64)
+    np.add.at(counts, (place[cells.truth], place[cells.predicted]), cells.counts)
+    return Confusion(labels=labels, counts=counts.tolist())
+
+
+def _mistakes(cells: Cells, classes: Sequence[str], true: np.ndarray) -> list[Mistake]:
+    wrong = cells.truth != cells.predicted
+    # Two domains may each have the same cell.
+    places = cells.truth[wrong] * len(classes) + cells.predicted[wrong]
+    places, groups = np.unique(places, return_inverse=True)
+    counts = np.bincount(groups, cells.counts[wrong]).astype(np.int64)
+    commonest = np.argsort(-counts, kind="stable")[:_MISTAKES]
+    return [
+        Mistake(
+            truth=classes[truth],
+            predicted=classes[predicted],
+            count=count,
+            share=round(100 * count / true[truth], 2),
+        )
+        for truth, predicted, count in zip(
+            *np.divmod(places[commonest], len(classes)), counts[commonest], strict=True
+        )
+    ]
+
+
+def _rounded(score: float | None) -> float | None:
+    return None if score is None else round(score, 2)
