@@ -2,25 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, Literal, NamedTuple, Protocol, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from cotea_core.data.labels import IGNORE
+from cotea_core.evaluation.measurement import Interval, MetricName
 from cotea_core.presets import TaskName
-
-MetricName = Literal["accuracy", "miou"]
 
 _Z = 1.959964
 _RESAMPLES = 1000
 _RESAMPLES_AT_ONCE = 50
-
-
-class Interval(BaseModel):
-    score: float
-    low: float | None = Field(description="Of the 95% interval. Null for the mIoU of one image.")
-    high: float | None
 
 
 class Cells(NamedTuple):

@@ -3,44 +3,18 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from pydantic import BaseModel, Field
 
-from cotea_core.evaluation.metrics import METRICS, Cells, Interval, MetricName, Tally
+from cotea_core.evaluation.measurement import (
+    MATRIX_CLASSES,
+    ClassResult,
+    Confusion,
+    Measurement,
+    Mistake,
+)
+from cotea_core.evaluation.metrics import METRICS, Cells, Tally
 from cotea_core.presets import TaskName
 
-_MATRIX_CLASSES = 40
 _MISTAKES = 10
-
-
-class ClassResult(BaseModel):
-    label: str
-    support: int = Field(description="The images or pixels that truly are of this class.")
-    score: float | None = Field(description="Recall or IoU. Null where the class is absent.")
-    precision: float | None = Field(description="Null where the class is never predicted.")
-
-
-class Confusion(BaseModel):
-    labels: list[str | None] = Field(
-        description=f"Beyond {_MATRIX_CLASSES} classes: the most confused, then null for the rest."
-    )
-    counts: list[list[int]] = Field(description="The truth in rows, the prediction in columns.")
-
-
-class Mistake(BaseModel):
-    truth: str
-    predicted: str
-    count: int
-    share: float = Field(description="Of the true class, in percent.")
-
-
-class Measurement(Interval):
-    """Scores are in percent. Counts are of images for accuracy, and of pixels for mIoU."""
-
-    metric: MetricName
-    images: int
-    per_class: list[ClassResult]
-    confusion: Confusion
-    mistakes: list[Mistake] = Field(description="The commonest, first.")
 
 
 def measure(
@@ -90,7 +64,7 @@ def class_totals(cells: Cells, classes: int) -> np.ndarray:
 
 
 def _confusion(cells: Cells, classes: Sequence[str], errors: np.ndarray) -> Confusion:
-    shown = np.sort(np.argsort(-errors, kind="stable")[:_MATRIX_CLASSES])
+    shown = np.sort(np.argsort(-errors, kind="stable")[:MATRIX_CLASSES])
     labels: list[str | None] = [classes[index] for index in shown]
     if len(shown) < len(classes):
         labels.append(None)
