@@ -22,6 +22,8 @@ def check_job(spec: JobSpec, access: DataAccess, models: Mapping[str, Path]) -> 
 
 
 def check_networks(spec: JobSpec) -> None:
+    if spec.task == "classification" and spec.training.batch_size == 1:
+        raise invalid_field("training.batch_size", "Classification needs 2 or more.")
     teachers = architecture_for(spec, "teachers")
     architecture_for(spec, "student")
     if spec.teachers.target is None:
@@ -36,4 +38,8 @@ def check_stored_teachers(spec: JobSpec, classes: list[str], models: Mapping[str
             continue
         if name not in models:
             raise invalid_field(f"teachers.{domain}", f"There is no stored model {name!r}.")
-        class_columns(read_bundle_info(models[name]), classes, domain)
+        model = read_bundle_info(models[name])
+        if model.task != spec.task:
+            message = f"{name!r} is a model for {model.task}. Use one for {spec.task}."
+            raise invalid_field(f"teachers.{domain}", message)
+        class_columns(model, classes, domain)

@@ -1,18 +1,24 @@
 """A job with every default filled in: the networks, and how each is trained."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
+from cotea_core.data import sizes
 from cotea_core.data.access import DataAccess
+from cotea_core.data.images import Size
 from cotea_core.data.sizes import longest_side_within
 from cotea_core.methods.catalog import UDA_METHODS
 from cotea_core.networks.architecture import Architecture
 from cotea_core.networks.backbones import fit_backbone
+from cotea_core.networks.dense_backbones import fit_dense_backbone
 from cotea_core.presets import PRESETS, THUMBNAIL_BACKBONE, THUMBNAIL_SIZES, Preset, Recipe
 from cotea_core.spec import JobSpec
 
 Role = Literal["teachers", "student"]
+
+_NOMINAL_SIZE = (512, 512)
 
 
 class RolePlan(BaseModel, frozen=True):
@@ -35,7 +41,8 @@ def suited_to_thumbnails(spec: JobSpec, access: DataAccess) -> JobSpec:
     training = spec.training
     chosen = {spec.backbone, spec.student_backbone, training.image_size, training.trainable_blocks}
     needs_transformer = UDA_METHODS[spec.uda_method].needs == "attention"
-    if spec.preset != "finetune" or chosen != {None} or needs_transformer:
+    finetunes_classifier = (spec.task, spec.preset) == ("classification", "finetune")
+    if not finetunes_classifier or chosen != {None} or needs_transformer:
         return spec
     longest = longest_side_within(THUMBNAIL_SIZES[-1], spec, access)
     if longest is None:
@@ -46,27 +53,37 @@ def suited_to_thumbnails(spec: JobSpec, access: DataAccess) -> JobSpec:
     return spec.model_copy(update={"backbone": THUMBNAIL_BACKBONE, "training": training})
 
 
-def architecture_for(spec: JobSpec, role: Role) -> Architecture:
+def architecture_for(spec: JobSpec, role: Role, typical: Size = _NOMINAL_SIZE) -> Architecture:
+    """A segmenter takes the shape of the `typical` image."""
     preset, training = _preset_for(spec, role), spec.training
     own = role == "student" and _has_own_backbone(spec)
     backbone = (spec.student_backbone if own else spec.backbone) or preset.backbone
+    field = "student_backbone" if own else "backbone"
     blocks = training.trainable_blocks
-    image_size, blocks, width = fit_backbone(
-        backbone,
-        training.image_size or preset.image_size,
-        preset.trainable_blocks if blocks is None else blocks,
-        "student_backbone" if own else "backbone",
-    )
+    blocks = preset.trainable_blocks if blocks is None else blocks
+    if spec.task == "segmentation":
+        scale = (training.image_size or min(max(typical), preset.image_size)) / max(typical)
+        size = round(typical[0] * scale), round(typical[1] * scale)
+        return fit_dense_backbone(backbone, size, blocks, preset.neck, field)
+    side = training.image_size or preset.image_size
+    side, blocks, width = fit_backbone(backbone, side, blocks, field)
     return Architecture(
-        backbone=backbone,
-        image_size=image_size,
-        trainable_blocks=blocks,
-        width=width,
-        neck=preset.neck,
+        backbone=backbone, image_size=side, trainable_blocks=blocks, width=width, neck=preset.neck
     )
 
 
-def make_plan(spec: JobSpec, source_images: int, target_images: int) -> Plan:
+def architectures_for(spec: JobSpec, access: DataAccess) -> dict[Role, Architecture]:
+    """Both roles' networks, fitted to the job's images."""
+    typical = sizes.typical_size(spec, access) if spec.task == "segmentation" else _NOMINAL_SIZE
+    return {role: architecture_for(spec, role, typical) for role in get_args(Role)}
+
+
+def make_plan(
+    spec: JobSpec,
+    architectures: Mapping[Role, Architecture],
+    source_images: int,
+    target_images: int,
+) -> Plan:
     def plan(role: Role) -> RolePlan:
         preset, training = _preset_for(spec, role), spec.training
         # The paper's epoch is a pass over the source.
@@ -75,12 +92,12 @@ def make_plan(spec: JobSpec, source_images: int, target_images: int) -> Plan:
         chosen = training.model_dump(include=set(Recipe.model_fields), exclude_none=True)
         rate = preset.recipe.learning_rate * (preset.student_rate if role == "student" else 1)
         recipe = preset.recipe.model_copy(update={"steps": steps, "learning_rate": rate, **chosen})
-        return RolePlan(architecture=architecture_for(spec, role), recipe=recipe)
+        return RolePlan(architecture=architectures[role], recipe=recipe)
 
     teachers, student, preset = plan("teachers"), plan("student"), _preset_for(spec, "teachers")
     same_inputs = all(
         role.architecture.cut_at_pixels
-        and role.architecture.image_size == student.architecture.image_size
+        and role.architecture.input_size == student.architecture.input_size
         for role in (teachers, student)
     )
     same_network = teachers.architecture == student.architecture
@@ -93,7 +110,10 @@ def make_plan(spec: JobSpec, source_images: int, target_images: int) -> Plan:
 
 
 def _has_own_backbone(spec: JobSpec) -> bool:
-    return spec.student_backbone not in (None, spec.backbone or PRESETS[spec.preset].backbone)
+    return spec.student_backbone not in (
+        None,
+        spec.backbone or PRESETS[spec.task][spec.preset].backbone,
+    )
 
 
 def _preset_for(spec: JobSpec, role: Role) -> Preset:
@@ -101,5 +121,5 @@ def _preset_for(spec: JobSpec, role: Role) -> Preset:
     own_student = role == "student" and _has_own_backbone(spec)
     # The recipe for a head alone would wreck pretrained blocks.
     if spec.preset == "fast" and (own_student or spec.training.trainable_blocks):
-        return PRESETS["finetune"]
-    return PRESETS[spec.preset]
+        return PRESETS[spec.task]["finetune"]
+    return PRESETS[spec.task][spec.preset]

@@ -10,6 +10,7 @@ PresetName = Literal["fast", "finetune", "paper"]
 PRESET_NAMES: tuple[PresetName, ...] = get_args(PresetName)
 
 TrainableBlocks = int | Literal["all"]
+NeckName = Literal["mlp", "none", "decoder", "aspp"]
 
 
 class Recipe(BaseModel, frozen=True):
@@ -20,20 +21,25 @@ class Recipe(BaseModel, frozen=True):
     optimiser: Literal["adamw", "sgd"]
     learning_rate: float
     weight_decay: float
-    decay: Literal["cosine", "steps"]
+    decay: Literal["cosine", "steps", "poly"]
     backbone_rate: float = 1.0
     """The backbone's learning rate, as a share of the new layers'."""
     head_first: float = 0.0
     """The share of the run for which the backbone is held still."""
     flip: bool = False
     zoom: bool = False
+    crop: int | None = None
+    """The side, in cells, of the windows that a segmenter learns from. None is the whole image."""
+    overlap_weight: float = 0.0
+    """Of the loss on each class's IoU, beside cross-entropy."""
 
 
 class Preset(BaseModel, frozen=True):
     backbone: str
     image_size: int = 224
+    """In segmentation, the most that the longer side may be."""
     trainable_blocks: TrainableBlocks
-    neck: Literal["mlp", "none"]
+    neck: NeckName
     recipe: Recipe
     """Its `steps` are the least; larger data gets `epochs` passes."""
     epochs: int
@@ -51,7 +57,7 @@ _DINO_V2_SMALL = "vit_small_patch14_dinov2.lvd142m"
 THUMBNAIL_BACKBONE = "resnet18.tv_in1k"
 THUMBNAIL_SIZES = (32, 64)
 
-PRESETS: dict[PresetName, Preset] = {
+_CLASSIFICATION: dict[PresetName, Preset] = {
     "fast": Preset(
         backbone=_DINO_V2_SMALL,
         trainable_blocks=0,
@@ -100,4 +106,62 @@ PRESETS: dict[PresetName, Preset] = {
         epochs=100,
         live_teachers=True,
     ),
+}
+
+_DECODER_RECIPE = Recipe(
+    steps=400,
+    batch_size=8,
+    optimiser="adamw",
+    learning_rate=3e-3,
+    weight_decay=0.05,
+    decay="cosine",
+    crop=12,
+    overlap_weight=1.0,
+)
+
+_SEGMENTATION: dict[PresetName, Preset] = {
+    "fast": Preset(
+        backbone=_DINO_V2_SMALL,
+        image_size=1024,
+        trainable_blocks=0,
+        neck="decoder",
+        recipe=_DECODER_RECIPE,
+        epochs=10,
+        student_rate=0.25,
+        student_starts_from_teacher=True,
+    ),
+    "finetune": Preset(
+        backbone=_DINO_V2_SMALL,
+        image_size=1024,
+        trainable_blocks=3,
+        neck="decoder",
+        recipe=_DECODER_RECIPE.model_copy(update={"backbone_rate": 0.02, "head_first": 0.1}),
+        epochs=10,
+        student_starts_from_teacher=True,
+    ),
+    "paper": Preset(
+        backbone="resnet101.tv_in1k",
+        image_size=1024,
+        trainable_blocks="all",
+        neck="aspp",
+        recipe=Recipe(
+            steps=1000,
+            batch_size=1,
+            optimiser="sgd",
+            learning_rate=2.5e-3,
+            weight_decay=5e-4,
+            decay="poly",
+            backbone_rate=0.1,
+            flip=True,
+        ),
+        # The paper's 75,000 steps over Cityscapes.
+        epochs=25,
+        student_rate=4,
+        live_teachers=True,
+    ),
+}
+
+PRESETS: dict[TaskName, dict[PresetName, Preset]] = {
+    "classification": _CLASSIFICATION,
+    "segmentation": _SEGMENTATION,
 }

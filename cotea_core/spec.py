@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
+from pydantic_core import PydanticCustomError
 
 from cotea_core.data.manifest_spec import Manifest
 from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS
@@ -30,10 +31,10 @@ class Training(Schema):
     """Overrides of the preset. They apply to both teachers and the student."""
 
     steps: int | None = Field(None, ge=1, le=10_000_000)
-    batch_size: int | None = Field(None, ge=2, le=4096)
-    """Images per domain in a step."""
-    image_size: int | None = Field(None, ge=16, le=1024)
-    """Images are resized to a square with this side."""
+    batch_size: int | None = Field(None, ge=1, le=4096)
+    """Images per domain in a step. Classification needs 2 or more."""
+    image_size: int | None = Field(None, ge=16, le=2048)
+    """The side of the square that images are resized to or, in segmentation, the longer side."""
     learning_rate: float | None = Field(None, gt=0, le=10)
     trainable_blocks: Annotated[int, Field(ge=0, le=1000)] | Literal["all"] | None = None
     """How many of the backbone's top blocks are trained."""
@@ -67,10 +68,22 @@ class JobSpec(Schema):
     teachers: StoredTeachers = StoredTeachers()
     training: Training = Training()
     classes: list[Annotated[str, Field(min_length=1)]] | None = Field(None, min_length=2)
-    """The classes, in order. They name integer labels, from 0."""
+    """The classes, in order. They name integer labels and mask values, from 0."""
     skip_unreadable: bool = False
     """Leave out images that cannot be read, instead of failing."""
     seed: int = Field(0, ge=0, lt=2**32)
+
+    @field_validator("uda_method", "student_method")
+    @classmethod
+    def _fit_the_task(cls, name: str, info: ValidationInfo) -> str:
+        table = UDA_METHODS if info.field_name == "uda_method" else STUDENT_METHODS
+        if (task := info.data.get("task")) and task not in table[name].tasks:
+            others = ", ".join(other for other, entry in table.items() if task in entry.tasks)
+            message = "{name} is not for {task}. Set `task`, or choose one of {others}"
+            raise PydanticCustomError(
+                "wrong_task", message, {"name": name, "task": task, "others": others}
+            )
+        return name
 
     @field_validator("uda_params", "student_params")
     @classmethod
@@ -80,6 +93,6 @@ class JobSpec(Schema):
             if info.field_name == "uda_params"
             else ("student_method", STUDENT_METHODS)
         )
-        if field in info.data:
-            table[info.data[field]].params.model_validate(params)
+        if field in info.data and "task" in info.data:
+            table[info.data[field]].for_task(info.data["task"]).params.model_validate(params)
         return params

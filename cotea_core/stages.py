@@ -33,6 +33,9 @@ class Stopped(Exception):
 class Monitor:
     """A running stage's line to whoever started it. This one ignores everything."""
 
+    def stage_started(self, name: str) -> None:
+        """Only where one process runs a whole job."""
+
     def progress(self, fraction: float, losses: Mapping[str, float]) -> None:
         """Called a few times a second at most, with a fraction that never falls."""
 

@@ -92,24 +92,17 @@ def reach_verdict(evidence: Evidence, source_change: float | None, auto: Choice 
 def _cautions(evidence: Evidence, source_change: float | None) -> Iterator[Caution]:
     domains, classes = evidence.domains, evidence.classes
     source_mix, target_mix = evidence.mixes
-    gained = int((target_mix - source_mix).argmax())
-    change = (
-        f"{classes[gained]!r} is {target_mix[gained]:.0%} of the target's predictions and "
-        f"{source_mix[gained]:.0%} of the source"
-    )
     few = len(domains.target) < _IMAGES_PER_CLASS * len(classes)
     if evidence.collapsed:
+        change = _greatest_gain(source_mix, target_mix, classes)
         yield Caution(
             code="collapsed",
             message=f"The predictions have collapsed: {change}. Unless the target really is like "
             "that, do not use this model, and disregard the estimate.",
         )
-    elif not few and (target_mix - source_mix).abs().sum() / 2 >= _SHIFTED_MIX:
-        yield Caution(
-            code="class_mix_shifted",
-            message=f"The class mix seems to have shifted: {change}. Check that this is "
-            'plausible. The method "auto" under the preset "fast" copes with it best.',
-        )
+    elif not few:
+        advice = ' The method "auto" under the preset "fast" copes with it best.'
+        yield from class_mix_cautions(source_mix, target_mix, classes, advice)
     confidence = float(domains.chances.amax(1).mean())
     if not evidence.frozen:
         # Features fitted to the source make its class means sure of themselves, right or wrong.
@@ -122,15 +115,39 @@ def _cautions(evidence: Evidence, source_change: float | None) -> Iterator[Cauti
             message=f"The {'frozen' if evidence.frozen else 'unadapted'} features look weak on the "
             f"target's images, so the estimate is unreliable. {remedy}",
         )
-    if source_change is not None and source_change < -_SOURCE_DROP:
-        yield Caution(
-            code="source_dropped",
-            message=f"The student is {-source_change:.1f} points below the source teacher on the "
-            "source. More training.steps may close the gap.",
-        )
+    yield from source_cautions(source_change)
     if few:
         yield Caution(
             code="few_images",
             message=f"The target has only {len(domains.target)} training images for "
             f"{len(classes)} classes. More would adapt better, and they need no labels.",
         )
+
+
+def class_mix_cautions(
+    source: Tensor, target: Tensor, classes: Sequence[str], advice: str = ""
+) -> Iterator[Caution]:
+    if (target - source).abs().sum() / 2 >= _SHIFTED_MIX:
+        change = _greatest_gain(source, target, classes)
+        yield Caution(
+            code="class_mix_shifted",
+            message=f"The class mix seems to have shifted: {change}. Check that this is "
+            f"plausible.{advice}",
+        )
+
+
+def source_cautions(source_change: float | None) -> Iterator[Caution]:
+    if source_change is not None and source_change < -_SOURCE_DROP:
+        yield Caution(
+            code="source_dropped",
+            message=f"The student is {-source_change:.1f} points below the source teacher on the "
+            "source. More training.steps may close the gap.",
+        )
+
+
+def _greatest_gain(source: Tensor, target: Tensor, classes: Sequence[str]) -> str:
+    gained = int((target - source).argmax())
+    return (
+        f"{classes[gained]!r} is {target[gained]:.0%} of the target's predictions and "
+        f"{source[gained]:.0%} of the source"
+    )

@@ -1,12 +1,13 @@
 """A bundle's description. No torch."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
 from cotea_core.errors import CoteaError
 from cotea_core.networks.architecture import Architecture
+from cotea_core.presets import TaskName
 
 FORMAT_VERSION = 1
 INFO_FILE = "bundle.json"
@@ -18,7 +19,7 @@ class _Versioned(BaseModel, frozen=True):
 
 
 class BundleInfo(_Versioned, frozen=True):
-    task: Literal["classification"]
+    task: TaskName
     classes: list[str]
     architecture: Architecture
     """Also fixes the preprocessing; the normalisation's constants are among the weights."""

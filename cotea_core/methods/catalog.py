@@ -1,12 +1,13 @@
 """The table of methods: names, citations and parameters. No torch, so that the API can read it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pydantic import Field
 
 from cotea_core.methods import uda_params
-from cotea_core.presets import PRESET_NAMES, PresetName
+from cotea_core.presets import PRESET_NAMES, PresetName, TaskName
 from cotea_core.schema import Schema
 
 
@@ -25,22 +26,32 @@ class MethodEntry:
     summary: str
     citation: str
     implementation: str
-    """`module:Class` within this package. `auto`, which trains several, names a function."""
+    """`module:Class` within this package. A method that trains several names a function."""
     params: type[Schema] = NoParams
-    tasks: tuple[Literal["classification"], ...] = ("classification",)
+    tasks: tuple[TaskName, ...] = ("classification",)
     presets: tuple[PresetName, ...] = PRESET_NAMES
     needs: Literal["features", "attention", "pixels"] | None = None
     """What must lie above the cut: a trainable layer, a transformer's blocks, or everything."""
+    variants: Mapping[TaskName, tuple[str, type[Schema]]] = field(default_factory=dict)
+    """The `implementation` and `params` of a task that has its own."""
+
+    def for_task(self, task: TaskName) -> "MethodEntry":
+        implementation, params = self.variants.get(task, (self.implementation, self.params))
+        return replace(self, implementation=implementation, params=params)
 
 
+_BOTH: tuple[TaskName, ...] = ("classification", "segmentation")
 _CO_TEACHING = "Tian, Wei, Li: Co-Teaching for Unsupervised Domain Adaptation and Expansion"
 
 UDA_METHODS = {
     "auto": MethodEntry(
         "Labels the target by the consensus of unlike classifiers, which copes with another class "
-        "mix, and keeps the source teacher where adapting looks harmful.",
+        "mix, and keeps the source teacher where adapting looks harmful. For segmentation, it "
+        "learns its own masks on the target.",
         "cotea's own: see docs/auto.md",
         "auto.teacher:train_auto",
+        tasks=_BOTH,
+        variants={"segmentation": ("dense.auto:DenseAuto", NoParams)},
     ),
     "ddc": MethodEntry(
         "Pulls the two domains' mean features together.",
@@ -131,12 +142,15 @@ UDA_METHODS = {
         uda_params.ShotParams,
     ),
     "mic": MethodEntry(
-        "SDAT that also predicts from masked target images. Trains the whole backbone.",
+        "SDAT, or DACS in segmentation, that also predicts from masked target images. Trains the "
+        "whole backbone.",
         "MIC: Masked Image Consistency for Context-Enhanced Domain Adaptation, CVPR 2023",
         "mic:Mic",
         uda_params.MicParams,
         presets=("finetune", "paper"),
         needs="pixels",
+        tasks=_BOTH,
+        variants={"segmentation": ("dense.mic:DenseMic", uda_params.DenseMicParams)},
     ),
     "propagation": MethodEntry(
         "Spreads the source's predictions among neighbours in the target, and learns them.",
@@ -144,17 +158,46 @@ UDA_METHODS = {
         "propagation:Propagation",
         uda_params.PropagationParams,
     ),
+    "adaptsegnet": MethodEntry(
+        "Makes the target's masks look like the source's, to a discriminator.",
+        "Learning to Adapt Structured Output Space for Semantic Segmentation, CVPR 2018",
+        "dense.adaptsegnet:AdaptSegNet",
+        uda_params.AdaptSegNetParams,
+        tasks=("segmentation",),
+    ),
+    "fda": MethodEntry(
+        "Gives source images the target's lighting and colour. Trains the whole backbone.",
+        "FDA: Fourier Domain Adaptation for Semantic Segmentation, CVPR 2020",
+        "dense.fda:Fda",
+        uda_params.FdaParams,
+        tasks=("segmentation",),
+        presets=("finetune", "paper"),
+        needs="pixels",
+    ),
+    "dacs": MethodEntry(
+        "Pastes source classes into target images, which a slow copy of the network labels.",
+        "DACS: Domain Adaptation via Cross-domain Mixed Sampling, WACV 2021",
+        "dense.dacs:Dacs",
+        uda_params.DacsParams,
+        tasks=("segmentation",),
+    ),
 }
 
 STUDENT_METHODS = {
     "ct": MethodEntry(
-        "Co-Teaching: kdct and mict together.", _CO_TEACHING, "students:Ct", GammaParams
+        "Co-Teaching: kdct and mict together. In segmentation, where mixup harms, kdct alone.",
+        _CO_TEACHING,
+        "students:Ct",
+        GammaParams,
+        tasks=_BOTH,
+        variants={"segmentation": ("students:KdCt", GammaParams)},
     ),
     "kdct": MethodEntry(
         "Both teachers teach on both domains; a domain's own teacher leads.",
         _CO_TEACHING,
         "students:KdCt",
         GammaParams,
+        tasks=_BOTH,
     ),
     "mict": MethodEntry(
         "Learns blends of a source and a target image.", _CO_TEACHING, "students:MiCt"
@@ -163,10 +206,12 @@ STUDENT_METHODS = {
         "Each teacher teaches on its own domain only.",
         "Unsupervised Domain Expansion for Visual Categorization, ACM TOMM 2021",
         "students:Kdde",
+        tasks=_BOTH,
     ),
     "multit": MethodEntry(
         "Learns the teachers' average on both domains.",
         "Learning from Multiple Teacher Networks, KDD 2017",
         "students:MultiT",
+        tasks=_BOTH,
     ),
 }

@@ -20,7 +20,7 @@ def train_teacher(
     name: str, params: Mapping[str, Any], setup: Setup, trainer: Trainer, progress: Progress
 ) -> Method:
     """Trains the UDA method `name`, after its warm start if it has one."""
-    method_class, typed = look_up(UDA_METHODS[name], params)
+    method_class, typed = look_up(UDA_METHODS[name].for_task(setup.task.name), params)
     warm = None
     if method_class.warm_start:
         warming, progress = progress.split(1, 1)

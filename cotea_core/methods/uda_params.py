@@ -107,3 +107,29 @@ class PropagationParams(Schema):
     """How many nearest images each target image is joined to."""
     spread: float = Field(0.9, ge=0, lt=1)
     """The share of an image's label that comes from its neighbours in each round."""
+
+
+class AdaptSegNetParams(Schema):
+    weight: float = Field(0.001, ge=0)
+    """Of the loss for masks that the discriminator takes for the target's."""
+
+
+class FdaParams(Schema):
+    beta: float = Field(0.01, ge=0, le=0.5)
+    """β: the frequencies that are swapped, as a share of the image's shorter side."""
+    entropy_weight: float = Field(0.005, ge=0)
+    """Of the loss for uncertain pixels in the target."""
+
+
+class DacsParams(Schema):
+    threshold: float = Field(0.968, ge=0, le=1)
+    """The target's labels weigh as much as the share of pixels that are this confident."""
+    teacher_decay: float = Field(0.99, ge=0, lt=1)
+    """Of the moving average of the weights, which labels the target."""
+
+
+class DenseMicParams(DacsParams):
+    mask_ratio: float = Field(0.7, ge=0, lt=1)
+    """The chance that a block of the image is hidden."""
+    mask_grid: int = Field(16, ge=2, le=64)
+    """Blocks along the image's longer side."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from cotea_core.hardware import mixed_precision
 from cotea_core.networks.architecture import Architecture
 from cotea_core.networks.backbones import cut_backbone
+from cotea_core.networks.decoders import Aspp, LightDecoder
 
 NECK_WIDTH = 256
 
@@ -24,7 +25,7 @@ class Output(NamedTuple):
 class Network(nn.Module):
     """Only the body runs in lower precision, so every loss sees fp32."""
 
-    def __init__(self, body: nn.Module, neck: nn.Module, head: nn.Linear) -> None:
+    def __init__(self, body: nn.Module, neck: nn.Module, head: Any) -> None:
         super().__init__()
         self.body = body
         self.neck = neck
@@ -32,7 +33,7 @@ class Network(nn.Module):
 
     @property
     def width(self) -> int:
-        return self.head.in_features
+        return int(self.head.in_features)
 
     def embed(self, inputs: Tensor) -> Tensor:
         """The backbone's features, before the neck."""
@@ -43,6 +44,18 @@ class Network(nn.Module):
     def forward(self, inputs: Tensor) -> Output:
         features = self.neck(self.embed(inputs))
         return Output(features, self.head(features))
+
+
+class Segmenter(Network):
+    """Gives logits N×K×H×W, for as many pixels as its inputs cover."""
+
+    def __init__(self, body: nn.Module, head: Aspp | LightDecoder) -> None:
+        super().__init__(body, nn.Identity(), head)
+
+    def forward(self, inputs: Tensor) -> Output:
+        with mixed_precision(inputs.device):
+            features = self.body(inputs)
+            return Output(features, self.head(features))
 
 
 def forward_together(network: nn.Module, *parts: Tensor) -> list[Output]:
@@ -114,6 +127,9 @@ def build_network(
 def add_head(
     body: nn.Module, architecture: Architecture, classes: int, *, bottleneck: bool = False
 ) -> Network:
+    if grid := architecture.grid:
+        head = Aspp if architecture.neck == "aspp" else LightDecoder
+        return Segmenter(body, head(architecture.width, grid.cell, classes))
     if architecture.neck == "none" and not bottleneck:
         return Network(body, nn.Identity(), nn.Linear(architecture.width, classes))
     narrow = nn.Linear(architecture.width, NECK_WIDTH)

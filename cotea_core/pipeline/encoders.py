@@ -14,6 +14,7 @@ from cotea_core.inference.bundle_info import read_bundle_info
 from cotea_core.networks.architecture import Architecture
 from cotea_core.networks.backbones import cut_backbone
 from cotea_core.networks.trunk import Trunk
+from cotea_core.tasks.answers import ANSWERS
 from cotea_core.training.batches import to_device
 
 # The paper resizes to 256 pixels and crops 224.
@@ -24,17 +25,24 @@ def _precision(device: torch.device) -> str:
     return f"{device.type}-{'bf16' if gains_from_bf16(device) else 'fp32'}"
 
 
+def _shape(architecture: Architecture) -> str:
+    grid = architecture.grid
+    return f"{grid.rows}x{grid.columns}x{grid.cell}" if grid else str(architecture.image_size)
+
+
 class PixelEncoder:
     """Keeps the pixels, with a margin for random crops in the training splits."""
 
     cacheable = False
 
-    def __init__(self, image_size: int) -> None:
-        self.name = f"pixels-{image_size}"
-        self._image_size = image_size
+    def __init__(self, architecture: Architecture) -> None:
+        self.name = f"pixels-{_shape(architecture)}"
+        self._architecture = architecture
 
     def size(self, split: SplitName) -> Size:
-        side = round(self._image_size * (_CROP_MARGIN if split.endswith("train") else 1))
+        if self._architecture.grid or not split.endswith("train"):
+            return self._architecture.input_size
+        side = round(self._architecture.image_size * _CROP_MARGIN)
         return side, side
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
@@ -45,7 +53,7 @@ class TrunkEncoder:
     cacheable = True
 
     def __init__(self, architecture: Architecture, device: torch.device) -> None:
-        cut = f"{architecture.image_size}-top{architecture.trainable_blocks}"
+        cut = f"{_shape(architecture)}-top{architecture.trainable_blocks}"
         self.name = f"{architecture.backbone}-{cut}-{_precision(device)}"
         self._architecture = architecture
         self._device = device
@@ -84,10 +92,10 @@ class StoredModelEncoder:
         return Bundle(self._folder, self._device)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        return self._bundle.logits(pixels).numpy()
+        return ANSWERS[self.info.task].keep(self._bundle.logits(pixels).numpy())
 
 
 def encoder_for(architecture: Architecture, device: torch.device) -> PixelEncoder | TrunkEncoder:
     if architecture.cut_at_pixels:
-        return PixelEncoder(architecture.image_size)
+        return PixelEncoder(architecture)
     return TrunkEncoder(architecture, device)

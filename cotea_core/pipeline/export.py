@@ -24,7 +24,7 @@ def export(stage: Stage) -> None:
         provenance={**report.settings, "data": report.data.model_dump(mode="json")["splits"]},
     )
     stage.progress.advance(0.9)
-    grey = np.full((1, architecture.image_size, architecture.image_size, 3), 128, np.uint8)
+    grey = np.full((1, *architecture.input_size, 3), 128, np.uint8)
     if not Bundle(bundle, torch.device("cpu")).logits(grey).isfinite().all():
         raise CoteaError("nan_loss", "The student diverged. Lower training.learning_rate.")
 

@@ -1,6 +1,6 @@
 """What the stages leave in their folders."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from cotea_core.data.splits import SplitName
 from cotea_core.methods.auto.choice import UntrainedView
 from cotea_core.networks.weights import save_weights
 from cotea_core.plan import Plan, Role
+from cotea_core.tasks.table import Task
 from cotea_core.training.batches import Inputs, TrainingData
 from cotea_core.training.loss_log import Curve
 
@@ -30,6 +31,7 @@ class Preparation(BaseModel):
 @dataclass(frozen=True)
 class PreparedFolder:
     path: Path
+    task: Task
 
     @cached_property
     def data(self) -> PreparedData:
@@ -45,17 +47,16 @@ class PreparedFolder:
     def inputs(self, role: Role, split: SplitName, device: torch.device) -> Inputs:
         rows = self.data.inputs(split, self._preparation.encoders[role])
         plan = getattr(self.plan, role)
-        return Inputs(rows, plan.architecture, device, plan.recipe.flip, plan.recipe.zoom)
+        return self.task.inputs(rows, plan.architecture, plan.recipe, device)
 
-    def labels(self, split: SplitName) -> Tensor:
-        return torch.tensor(self.data.labels(split))
+    def truth(self, split: SplitName) -> Sequence[np.ndarray] | np.ndarray:
+        """Each image's class, or its mask."""
+        return self.task.truth(self.data, split)
 
     def training_data(self, role: Role, device: torch.device) -> TrainingData:
-        return TrainingData(
-            self.inputs(role, "source_train", device),
-            self.labels("source_train").to(device),
-            self.inputs(role, "target_train", device),
-        )
+        source = self.inputs(role, "source_train", device)
+        labels = source.table(self.truth("source_train"))
+        return TrainingData(source, labels, self.inputs(role, "target_train", device))
 
     @cached_property
     def _preparation(self) -> Preparation:
@@ -71,7 +72,7 @@ class ModelNotes(BaseModel):
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """A teacher or the student, with its logits on every split so that none is computed twice."""
+    """A teacher or the student, with its outputs on every split so that none is computed twice."""
 
     path: Path
 
@@ -88,15 +89,28 @@ class ModelFolder:
     def write_weights(self, state: Mapping[str, Tensor]) -> None:
         save_weights(state, self.path / "top.safetensors")
 
-    def untrained_view(self) -> UntrainedView:
-        """Only `auto` leaves one."""
-        return UntrainedView(**load_file(self.path / "untrained.safetensors"))
+    def untrained_view(self) -> UntrainedView | None:
+        """Only a teacher that is yet to be weighed against the source teacher leaves one."""
+        file = self.path / "untrained.safetensors"
+        return UntrainedView(**load_file(file)) if file.exists() else None
 
     def write_untrained_view(self, view: UntrainedView) -> None:
         save_weights(view._asdict(), self.path / "untrained.safetensors")
 
-    def logits(self, split: SplitName) -> Tensor:
-        return torch.from_numpy(np.load(self.path / f"{split}.npy"))
+    def outputs(self, split: SplitName) -> np.ndarray:
+        """What the task keeps of its logits, mapped read-only from disk."""
+        rows: np.ndarray = np.load(self.path / f"{split}.npy", mmap_mode="r")
+        return rows
 
-    def write_logits(self, split: SplitName, logits: Tensor) -> None:
-        np.save(self.path / f"{split}.npy", logits.cpu().numpy())
+    def write_outputs(self, split: SplitName, images: int, chunks: Iterable[np.ndarray]) -> None:
+        # Not through a map of the file, which a full disk would answer with a crash.
+        with (self.path / f"{split}.npy").open("wb") as stream:
+            for chunk in chunks:
+                if not stream.tell():
+                    layout = {
+                        "descr": chunk.dtype.str,
+                        "fortran_order": False,
+                        "shape": (images, *chunk.shape[1:]),
+                    }
+                    np.lib.format.write_array_header_1_0(stream, layout)
+                stream.write(chunk.tobytes())

@@ -10,8 +10,10 @@ from cotea_core.data.prepare import prepare_data
 from cotea_core.pipeline.encoders import StoredModelEncoder, encoder_for
 from cotea_core.pipeline.folders import ModelFolder, ModelNotes, Preparation, PreparedFolder
 from cotea_core.pipeline.stage import Stage
-from cotea_core.plan import Role, architecture_for, make_plan, suited_to_thumbnails
+from cotea_core.plan import Role, architectures_for, make_plan, suited_to_thumbnails
 from cotea_core.stored_teachers import class_columns
+from cotea_core.tasks.answers import ANSWERS
+from cotea_core.tasks.table import TASKS
 
 
 def prepare(stage: Stage) -> None:
@@ -23,7 +25,8 @@ def prepare(stage: Stage) -> None:
         if name is not None
     }
     roles: tuple[Role, ...] = ("student",) if len(stored) == 2 else ("teachers", "student")
-    trunks = {role: encoder_for(architecture_for(spec, role), stage.device) for role in roles}
+    architectures = architectures_for(spec, context.access)
+    trunks = {role: encoder_for(architectures[role], stage.device) for role in roles}
     encoders: list[Encoder] = [*trunks.values(), *stored.values()]
     folder = context.cache_folder
     with TrunkCache(folder, context.cache_bytes) if folder else nullcontext() as cache:
@@ -37,9 +40,11 @@ def prepare(stage: Stage) -> None:
             progress=stage.progress.advance,
         )
 
-    prepared = PreparedFolder(stage.output)
+    prepared = PreparedFolder(stage.output, TASKS[spec.task])
     splits = prepared.data.summary.splits
-    plan = make_plan(spec, splits["source_train"].images, splits["target_train"].images)
+    plan = make_plan(
+        spec, architectures, splits["source_train"].images, splits["target_train"].images
+    )
     prepared.write(Preparation(plan=plan, encoders={r: e.name for r, e in trunks.items()}))
     for domain, encoder in stored.items():
         _write_stored_teacher(prepared, domain, encoder)
@@ -54,4 +59,6 @@ def _write_stored_teacher(
     teacher.path.mkdir()
     teacher.write_notes(ModelNotes(method=None))
     for split in data.splits:
-        teacher.write_logits(split, torch.tensor(data.inputs(split, encoder.name)[:, columns]))
+        rows = data.inputs(split, encoder.name)
+        narrowed = (ANSWERS[prepared.task.name].narrowed(row[None], columns) for row in rows)
+        teacher.write_outputs(split, len(rows), narrowed)

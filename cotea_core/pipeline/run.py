@@ -58,6 +58,7 @@ def run_job(spec: JobSpec, folder: Path | str, context: StageContext | None = No
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder) as scratch:
         for name, needs in stage_graph(spec).items():
+            context.monitor.stage_started(name)
             Path(scratch, name).mkdir()
             inputs = {need: Path(scratch, need) for need in needs}
             run_stage(name, spec, inputs, Path(scratch, name), context)

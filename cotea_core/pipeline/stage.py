@@ -15,12 +15,13 @@ from cotea_core.pipeline.folders import ModelFolder, ModelNotes, PreparedFolder
 from cotea_core.plan import Role
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
+from cotea_core.tasks.answers import ANSWERS
 from cotea_core.tasks.table import TASKS
 from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.loop import Trainer
 from cotea_core.training.method import Setup
 from cotea_core.training.progress import Progress
-from cotea_core.training.scan import scan_logits
+from cotea_core.training.scan import evaluating, scan_chunks
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,18 @@ class Stage:
 
     @cached_property
     def prepared(self) -> PreparedFolder:
-        return PreparedFolder(self.inputs["prepare"])
+        return PreparedFolder(self.inputs["prepare"], TASKS[self.spec.task])
 
     @cached_property
     def choice(self) -> Choice | None:
         """`auto`'s last word waits for both teachers, so that they can train side by side."""
         source, target = self._folder("source_teacher"), self._folder("target_teacher")
-        if self.spec.uda_method != "auto" or target.notes.method is None:
+        if (view := target.untrained_view()) is None or target.notes.method is None:
             return None
-        adapted, unadapted = target.logits("target_train"), source.logits("target_train")
-        return choose(target.untrained_view(), target.notes.method, adapted, unadapted)
+        adapted, unadapted = (
+            torch.tensor(each.outputs("target_train")) for each in (target, source)
+        )
+        return choose(view, target.notes.method, adapted, unadapted)
 
     def model(self, name: str) -> ModelFolder:
         """The model that has the role `name`."""
@@ -62,10 +65,11 @@ class Stage:
         return ModelFolder(self.inputs.get(name, self.prepared.path / name))
 
     def setup(self, role: Role, *, pretrained: bool = True) -> Setup:
+        plan = getattr(self.prepared.plan, role)
         return Setup(
-            TASKS[self.spec.task],
+            self.prepared.task.following(plan.recipe),
             len(self.prepared.data.classes),
-            getattr(self.prepared.plan, role).architecture,
+            plan.architecture,
             self.prepared.training_data(role, self.device),
             pretrained,
         )
@@ -91,5 +95,10 @@ class Stage:
             for split in self.prepared.data.splits
         }
         parts = progress.split(*map(len, splits.values()))
+        keep = ANSWERS[self.spec.task].keep
         for (split, inputs), part in zip(splits.items(), parts, strict=True):
-            folder.write_logits(split, scan_logits(network, inputs, part))
+            with evaluating(network):
+                logits = scan_chunks(lambda chunk: network(chunk).logits, inputs, part)
+                folder.write_outputs(
+                    split, len(inputs), (keep(each.cpu().numpy()) for each in logits)
+                )

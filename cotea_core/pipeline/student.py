@@ -6,7 +6,7 @@ from cotea_core.methods.students import Student, Teachers
 from cotea_core.pipeline.folders import ModelFolder, ModelNotes
 from cotea_core.pipeline.stage import Stage
 from cotea_core.pipeline.teachers import load_teacher
-from cotea_core.training.method import Teacher
+from cotea_core.training.method import Setup, Teacher
 from cotea_core.training.teaching import cached_teacher, live_teacher
 
 
@@ -16,9 +16,11 @@ def student(stage: Stage) -> None:
         stage.setup("student"),
         stage.trainer("student"),
     )
-    student_class, params = look_up(STUDENT_METHODS[name], stage.spec.student_params)
+    student_class, params = look_up(
+        STUDENT_METHODS[name].for_task(stage.spec.task), stage.spec.student_params
+    )
     source, target = stage.model("source_teacher"), stage.model("target_teacher")
-    teachers = Teachers(_as_teacher(stage, source), _as_teacher(stage, target))
+    teachers = Teachers(*(_as_teacher(stage, setup, model) for model in (source, target)))
 
     def build() -> Student:
         method: Student = student_class(setup, params, teachers)
@@ -32,11 +34,12 @@ def student(stage: Stage) -> None:
     stage.write_model("student", method.network, notes, scanning)
 
 
-def _as_teacher(stage: Stage, model: ModelFolder) -> Teacher:
+def _as_teacher(stage: Stage, setup: Setup, model: ModelFolder) -> Teacher:
     if stage.prepared.plan.live_teachers and model.notes.method:
         return live_teacher(load_teacher(stage, model))
-    source, target = model.logits("source_train"), model.logits("target_train")
-    return cached_teacher({"source": source.to(stage.device), "target": target.to(stage.device)})
+    source = setup.data.source.table(model.outputs("source_train"))
+    target = setup.data.target.table(model.outputs("target_train"))
+    return cached_teacher({"source": source, "target": target}, setup.task, setup.classes)
 
 
 def _copy_what_fits(teacher: ModelFolder, method: Student) -> None:

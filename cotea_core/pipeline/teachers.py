@@ -27,7 +27,7 @@ def target_teacher(stage: Stage) -> None:
     name, params = stage.spec.uda_method, stage.spec.uda_params
     setup, trainer = stage.setup("teachers"), stage.trainer("teachers")
     training, scanning = stage.split_progress("teachers")
-    if name == "auto":
+    if look_up(UDA_METHODS[name].for_task(stage.spec.task), params)[0] is train_auto:
         adapted = train_auto(setup, trainer, training)
         name, method = adapted.name, adapted.method
         ModelFolder(stage.output).write_untrained_view(adapted.untrained)
@@ -41,7 +41,7 @@ def load_teacher(stage: Stage, folder: ModelFolder) -> nn.Module:
     """Only a teacher's method knows the shape of its network."""
     setup, notes = stage.setup("teachers", pretrained=False), folder.notes
     if notes.method in UDA_METHODS:
-        method, params = look_up(UDA_METHODS[notes.method], notes.params)
+        method, params = look_up(UDA_METHODS[notes.method].for_task(stage.spec.task), notes.params)
         network: nn.Module = method(setup, params).network
     else:
         network = setup.new_network()

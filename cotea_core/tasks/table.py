@@ -1,7 +1,9 @@
-"""The tasks, by the name that a job gives."""
+"""The tasks as training sees them, by the name that a job gives."""
 
+from cotea_core.presets import TaskName
 from cotea_core.tasks.classification import Classification
+from cotea_core.tasks.segmentation import Segmentation
 
-Task = Classification
+Task = Classification | Segmentation
 
-TASKS: dict[str, Task] = {"classification": Classification()}
+TASKS: dict[TaskName, Task] = {task.name: task for task in (Classification(), Segmentation())}

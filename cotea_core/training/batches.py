@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ DomainName = Literal["source", "target"]
 
 _FEATURE_CHUNK = 4096
 _LEAST_PER_CLASS = 10
-_LEAST_EXTENT = 0.6
+LEAST_EXTENT = 0.6
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ class Samples:
     """Rows of the domain's training split."""
     inputs: Tensor
     """Values at the cut: pixels (N×H×W×3, 0 to 255), tokens or features."""
+
+    def take(self, table: Any) -> Tensor:
+        """What belongs to these samples, from an `Inputs.table` of the whole split."""
+        rows: Tensor = table[self.index]
+        return rows
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,13 @@ class Inputs:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def table(self, values: Any) -> Any:
+        """A value for each row, such as its label, ready for `Samples.take`."""
+        return torch.tensor(values, device=self.device)
+
+    def draw(self, domain: DomainName, index: np.ndarray, rng: np.random.Generator) -> Samples:
+        return Samples(domain, to_device(index, self.device), self.augmented(index, rng))
 
     def augmented(self, index: np.ndarray, rng: np.random.Generator) -> Tensor:
         inputs = to_device(self.rows[index], self.device)
@@ -86,7 +98,7 @@ def _crop(pixels: Tensor, side: int, rng: np.random.Generator) -> Tensor:
 
 def _zoom(pixels: Tensor, side: int, rng: np.random.Generator) -> Tensor:
     """A part of each image, of random width, height and place, stretched to `side`."""
-    extents = rng.uniform(_LEAST_EXTENT, 1, size=(len(pixels), 2, 1))
+    extents = rng.uniform(LEAST_EXTENT, 1, size=(len(pixels), 2, 1))
     centres = rng.uniform(extents - 1, 1 - extents)
     maps = np.concatenate([extents * np.eye(2), centres], 2, dtype=np.float32)
     grid = F.affine_grid(to_device(maps, pixels.device), [len(pixels), 3, side, side], False)
@@ -100,7 +112,8 @@ class TrainingData:
     """All that training may see. It has no place for target labels or test sets."""
 
     source: Inputs
-    source_labels: Tensor
+    source_labels: Any
+    """A table: a tensor of classes, or a sequence of masks."""
     target: Inputs
 
     def calling(self, on_chunk: Callable[[], None]) -> "TrainingData":
@@ -136,8 +149,7 @@ class Sampler:
             ]
         )
         rng = np.random.default_rng([self._seed, domain == "target", 1, step])
-        values = inputs.augmented(index, rng)
-        return Samples(domain, to_device(index, inputs.device), values)
+        return inputs.draw(domain, index, rng)
 
     def _order(self, domain: DomainName, number: int, size: int) -> np.ndarray:
         if domain not in self._orders or self._orders[domain][0] != number:
@@ -161,6 +173,6 @@ class Batch:
     def target(self) -> Samples:
         return self._sampler.draw("target", self._step)
 
-    @property
+    @cached_property
     def source_labels(self) -> Tensor:
-        return self._sampler.data.source_labels[self.source.index]
+        return self.source.take(self._sampler.data.source_labels)

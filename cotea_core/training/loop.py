@@ -55,7 +55,7 @@ class Trainer:
                     method.begin_epoch(data.calling(partial(progress.advance, step / steps)), clock)
             optimiser.begin_step(clock.progress)
             log.add(method.gradients(Batch(sampler, step), clock))
-            optimiser.inner.step()
+            optimiser.step()
 
             done = step + 1
             stopping = progress.monitor.should_stop()
@@ -72,7 +72,7 @@ class Trainer:
             progress.report(done / steps, log.latest)
 
         self.curves[name] = log.curve
-        optimiser.inner.zero_grad()
+        optimiser.forget_gradients()
         return method.eval()
 
     def _epoch_steps(self, data: TrainingData) -> int:
@@ -87,7 +87,7 @@ def _snapshot(
     return {
         "steps_done": done,
         "method": method.state_dict(),
-        "optimiser": optimiser and optimiser.inner.state_dict(),
+        "optimiser": [part.state_dict() for part in optimiser.parts] if optimiser else [],
         "curve": log.curve,
         "rng": torch.get_rng_state(),
         "cuda_rng": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
@@ -100,8 +100,8 @@ def _restore(
     if state is None:
         return 0, LossLog([])
     method.load_state_dict(state["method"])
-    if state["optimiser"]:
-        optimiser.inner.load_state_dict(state["optimiser"])
+    for part, saved in zip(optimiser.parts, state["optimiser"], strict=False):
+        part.load_state_dict(saved)
     torch.set_rng_state(state["rng"])
     # A run may move between a CPU worker and a GPU worker.
     if device.type == "cuda" and state["cuda_rng"] is not None:

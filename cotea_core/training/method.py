@@ -47,7 +47,11 @@ class Setup:
             self.architecture, self.classes, pretrained=self.pretrained, bottleneck=bottleneck
         )
         # Methods that find the target's clusters themselves do worse on centred features.
-        if self.architecture.trainable_blocks == 0 and not bottleneck:
+        if (
+            self.architecture.trainable_blocks == 0
+            and self.architecture.neck == "mlp"
+            and not bottleneck
+        ):
             centre_on(network, next(self.data.source.plain()))
         return network
 
@@ -60,6 +64,9 @@ class Method(nn.Module):
 
     network: nn.Module
     """What is scored, and teaches or is served. It maps inputs to an `Output`."""
+
+    adversary: nn.Module | None
+    """A discriminator that its paper trains with Adam, however the network is trained."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()

@@ -29,25 +29,33 @@ def evaluating(module: nn.Module) -> Iterator[None]:
         module.train(was_training)
 
 
+def scan_chunks(
+    function: Callable[[Tensor], Tensor],
+    inputs: Inputs,
+    progress: Progress | None = None,
+    index: np.ndarray | None = None,
+) -> Iterator[Tensor]:
+    """`function` of all rows or those of `index`, unaugmented. Call it while `evaluating`."""
+    done = 0
+    for chunk in inputs.plain(index):
+        yield function(chunk)
+        done += len(chunk)
+        if progress:
+            progress.advance(done / len(inputs if index is None else index))
+
+
 def scan(
     function: Callable[[Tensor], Tensor],
     inputs: Inputs,
     progress: Progress | None = None,
     index: np.ndarray | None = None,
 ) -> Tensor:
-    """`function` of all rows or those of `index`, unaugmented. Call it while `evaluating`."""
-    parts, done = [], 0
-    for chunk in inputs.plain(index):
-        parts.append(function(chunk))
-        done += len(chunk)
-        if progress:
-            progress.advance(done / len(inputs if index is None else index))
-    return torch.cat(parts)
+    return torch.cat(list(scan_chunks(function, inputs, progress, index)))
 
 
-def scan_logits(network: nn.Module, inputs: Inputs, progress: Progress | None = None) -> Tensor:
+def scan_logits(network: nn.Module, inputs: Inputs) -> Tensor:
     with evaluating(network):
-        return scan(lambda chunk: network(chunk).logits, inputs, progress)
+        return scan(lambda chunk: network(chunk).logits, inputs)
 
 
 def with_statistics_of(inputs: Inputs, network: N) -> N:

@@ -1,9 +1,11 @@
 """Trained models as teachers, which nothing that a student does can change."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
+from cotea_core.tasks.table import Task
 from cotea_core.training.batches import DomainName
 from cotea_core.training.method import Teacher
 
@@ -14,6 +16,6 @@ def live_teacher(network: nn.Module) -> Teacher:
     return lambda samples: network(samples.inputs).logits.softmax(1)
 
 
-def cached_teacher(logits: Mapping[DomainName, Tensor]) -> Teacher:
+def cached_teacher(tables: Mapping[DomainName, Any], task: Task, classes: int) -> Teacher:
     """Answers from what it said about each training image before augmentation."""
-    return lambda samples: logits[samples.domain][samples.index].softmax(1)
+    return lambda samples: task.probabilities(samples.take(tables[samples.domain]), classes)

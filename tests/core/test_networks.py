@@ -11,7 +11,7 @@ from PIL import Image
 from cotea_core.data.access import DataAccess
 from cotea_core.errors import CoteaError
 from cotea_core.networks.backbones import cut_backbone
-from cotea_core.plan import architecture_for, make_plan, suited_to_thumbnails
+from cotea_core.plan import architecture_for, architectures_for, make_plan, suited_to_thumbnails
 from tests.core.jobs import DINO, RESNET, small_job
 
 MOBILENET = "mobilenetv3_large_100.ra_in1k"
@@ -32,6 +32,10 @@ def through_the_cut(backbone, blocks, pixels):
 
 
 @pytest.mark.parametrize("blocks", [0, "all"])
+def plan_of(spec, *images):
+    return make_plan(spec, architectures_for(spec, DataAccess()), *images)
+
+
 def test_a_cnn_gives_timms_features(blocks):
     pixels = torch.randint(256, (2, 28, 28, 3), dtype=torch.uint8)
     whole = timm.create_model(RESNET, pretrained=True, num_classes=0).eval()
@@ -66,7 +70,7 @@ def test_image_size_is_rounded_to_whole_patches():
 )
 def test_an_unusable_backbone_names_its_field(fields, field):
     with pytest.raises(CoteaError) as failure:
-        make_plan(small_job(**fields), 10, 10)
+        plan_of(small_job(**fields), 10, 10)
     assert [problem.field for problem in failure.value.problems] == [field]
 
 
@@ -82,7 +86,7 @@ def test_weights_that_fail_to_load_are_an_error(monkeypatch):
 
 def test_paper_preset_is_the_papers_recipe():
     unset = dict.fromkeys(("steps", "batch_size", "image_size"))
-    plan = make_plan(small_job(unset, preset="paper", backbone=None), 3200, 9000)
+    plan = plan_of(small_job(unset, preset="paper", backbone=None), 3200, 9000)
     recipe, architecture = plan.student.recipe, plan.student.architecture
     assert (architecture.backbone, architecture.image_size) == ("resnet50.tv_in1k", 224)
     assert (recipe.optimiser, recipe.learning_rate, recipe.weight_decay) == ("sgd", 0.005, 5e-4)
@@ -92,7 +96,7 @@ def test_paper_preset_is_the_papers_recipe():
 
 
 def test_a_student_with_its_own_backbone_is_fine_tuned():
-    plan = make_plan(small_job(backbone=DINO, student_backbone=MOBILENET), 10, 10)
+    plan = plan_of(small_job(backbone=DINO, student_backbone=MOBILENET), 10, 10)
     assert plan.teachers.architecture.trainable_blocks == 0
     assert plan.student.architecture.trainable_blocks == "all"
     assert plan.student.architecture.width == 1280
@@ -119,7 +123,7 @@ def test_finetune_takes_a_small_cnn_only_for_thumbnails_and_only_unasked(digits,
 
 def test_training_blocks_under_fast_takes_the_recipe_that_spares_them():
     plans = (
-        make_plan(small_job({"trainable_blocks": 2}, backbone=DINO, preset=preset), 10, 10)
+        plan_of(small_job({"trainable_blocks": 2}, backbone=DINO, preset=preset), 10, 10)
         for preset in ("fast", "finetune")
     )
     assert next(plans) == next(plans)

@@ -101,7 +101,12 @@ def test_gamma_follows_its_beta_distribution(params, shape):
 def test_kdde_never_asks_a_teacher_about_the_other_domain():
     setup = toy_setup()
     logits = torch.randn(24, setup.classes)
-    teachers = Teachers(cached_teacher({"source": logits}), cached_teacher({"target": logits}))
+    teachers = Teachers(
+        *(
+            cached_teacher({domain: logits}, setup.task, setup.classes)
+            for domain in ("source", "target")
+        )
+    )
     student, params = look_up(STUDENT_METHODS["kdde"], {})
     losses = student(setup, params, teachers).losses(a_batch(setup), MIDWAY)
     assert set(losses) == {"source", "target"}

@@ -69,17 +69,20 @@ def test_a_loss_that_turns_nan_fails_and_names_the_step():
 
 
 def test_paper_schedule_drops_tenfold_every_thirty_epochs():
-    rates = [decay(PRESETS["paper"].recipe, epoch / 100) for epoch in (0, 29, 30, 59, 60, 90, 99)]
+    rates = [
+        decay(PRESETS["classification"]["paper"].recipe, epoch / 100)
+        for epoch in (0, 29, 30, 59, 60, 90, 99)
+    ]
     assert rates == pytest.approx([1, 1, 0.1, 0.1, 0.01, 0.001, 0.001])
 
 
 def test_finetune_trains_the_head_first_and_the_backbone_more_slowly():
-    method, recipe = SourceOnly(toy_setup("tokens")), PRESETS["finetune"].recipe
+    method, recipe = SourceOnly(toy_setup("tokens")), PRESETS["classification"]["finetune"].recipe
     optimiser = Optimiser(method, recipe)
     for progress, moving in ((0, False), (0.5, True)):
         optimiser.begin_step(progress)
         assert {p.requires_grad for p in method.network.body.parameters()} == {moving}
-    head, backbone = optimiser.inner.param_groups
+    head, backbone = optimiser.parts[0].param_groups
     assert set(backbone["params"]) == set(method.network.body.parameters())
     assert backbone["lr"] == pytest.approx(head["lr"] * recipe.backbone_rate)
 

@@ -14,8 +14,8 @@ from cotea_core.methods.cdan import MultilinearMap
 from cotea_core.methods.daan import class_share
 from cotea_core.methods.ddc import linear_mmd
 from cotea_core.methods.mcc import class_confusion
-from cotea_core.methods.mic import visible_blocks
 from cotea_core.methods.sdat import uphill
+from cotea_core.methods.self_training import visible_blocks
 from cotea_core.networks.network import Output, forward_apart
 from cotea_core.training.method import Clock
 from tests.methods.toys import MIDWAY, a_batch, build, flat_gradient, toy_setup

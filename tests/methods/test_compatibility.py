@@ -1,9 +1,8 @@
 import pytest
 
 from cotea_core.errors import CoteaError
-from cotea_core.methods.catalog import UDA_METHODS
 from cotea_core.methods.compatibility import check_method
-from tests.methods.toys import CNN, CUTS, VIT, accepts, architecture
+from tests.methods.toys import CLASSIFIERS, CNN, CUTS, VIT, accepts, architecture
 
 
 @pytest.mark.parametrize(
@@ -27,7 +26,7 @@ def test_a_refusal_names_what_to_change(name, preset, backbone, blocks, named, n
 
 
 def test_only_what_cannot_work_is_refused():
-    assert {(name, cut) for name in UDA_METHODS for cut in CUTS if not accepts(name, cut)} == {
+    assert {(name, cut) for name in CLASSIFIERS for cut in CUTS if not accepts(name, cut)} == {
         ("cdtrans", "features"),
         ("cdtrans", "cnn pixels"),
         ("mic", "features"),

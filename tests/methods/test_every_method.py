@@ -3,13 +3,12 @@
 import pytest
 import torch
 
-from cotea_core.methods.catalog import UDA_METHODS
 from cotea_core.training.scan import scan_logits
-from tests.methods.toys import CUTS, accepts, domain, toy_setup, toy_trainer, train
+from tests.methods.toys import CLASSIFIERS, CUTS, accepts, domain, toy_setup, toy_trainer, train
 
 
 def methods_at(*cuts):
-    return [(name, cut) for name in UDA_METHODS for cut in cuts if accepts(name, cut)]
+    return [(name, cut) for name in CLASSIFIERS for cut in cuts if accepts(name, cut)]
 
 
 def first_cut(name):
@@ -29,7 +28,7 @@ def test_trains_with_absent_classes_and_domains_smaller_than_a_batch(name, cut):
     assert_trains(name, cut, toy_setup(cut, source=(0, 0, 2), target=(1, 1)), batch_size=5)
 
 
-@pytest.mark.parametrize("name", UDA_METHODS)
+@pytest.mark.parametrize("name", CLASSIFIERS)
 def test_trains_on_one_target_image_with_the_smallest_batch(name):
     cut = first_cut(name)
     assert_trains(name, cut, toy_setup(cut, source=(0, 1), target=(1,)), batch_size=2)

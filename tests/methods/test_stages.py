@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 
 from cotea_core.inference.bundle import Bundle
-from cotea_core.methods.catalog import UDA_METHODS
 from cotea_core.pipeline import run_stage
 from cotea_core.pipeline.folders import ModelFolder
 from cotea_core.pipeline.stage import Stage
@@ -17,7 +16,7 @@ from cotea_core.pipeline.teachers import load_teacher
 from cotea_core.spec import JobSpec
 from cotea_core.stages import BUNDLE_FOLDER, Monitor, StageContext, Stopped
 from cotea_core.training.scan import scan_logits
-from tests.methods.toys import CLASSES, CUTS, SIDE, accepts, domain
+from tests.methods.toys import CLASSES, CLASSIFIERS, CUTS, SIDE, accepts, domain
 
 CONTEXT = StageContext(threads=1)
 # Epochs are then two steps long, so a stop after an odd step falls inside one.
@@ -76,7 +75,7 @@ def job(tmp_path_factory):
     return for_method
 
 
-@pytest.mark.parametrize("name", UDA_METHODS)
+@pytest.mark.parametrize("name", CLASSIFIERS)
 def test_trains_resumes_to_the_same_weights_and_exports(name, job, tmp_path):
     spec, inputs = job(name, "features", "tokens", "cnn pixels")
     undisturbed = ModelFolder(run("target_teacher", spec, inputs, tmp_path / "undisturbed"))
@@ -103,7 +102,7 @@ def test_trains_resumes_to_the_same_weights_and_exports(name, job, tmp_path):
     assert logits.isfinite().all()
 
 
-@pytest.mark.parametrize("name", UDA_METHODS)
+@pytest.mark.parametrize("name", CLASSIFIERS)
 def test_teaches_live_under_the_paper_preset(name, job, tmp_path):
     spec, inputs = job(name, "cnn pixels", "vit pixels")
     inputs["target_teacher"] = run("target_teacher", spec, inputs, tmp_path / "teacher")
@@ -112,6 +111,6 @@ def test_teaches_live_under_the_paper_preset(name, job, tmp_path):
 
     target = stage.setup("teachers").data.target
     reloaded = scan_logits(load_teacher(stage, teacher), target)
-    torch.testing.assert_close(reloaded.cpu(), teacher.logits("target_train"))
+    torch.testing.assert_close(reloaded.cpu(), torch.tensor(teacher.outputs("target_train")))
     student = ModelFolder(run("student", spec, inputs, tmp_path / "student"))
-    assert student.logits("target_train").isfinite().all()
+    assert torch.tensor(student.outputs("target_train")).isfinite().all()

@@ -24,6 +24,7 @@ SIDE, CLASSES = 32, 3
 MIDWAY = Clock(step=50, steps=100, epoch_steps=10)
 
 # Each kind of cut: its preset, backbone, trainable blocks and the shape of a row.
+CLASSIFIERS = [name for name, entry in UDA_METHODS.items() if "classification" in entry.tasks]
 CUTS = {
     "features": ("fast", VIT, 0, None),
     "tokens": ("finetune", VIT, 2, (5, 64)),
@@ -34,7 +35,7 @@ CUTS = {
 
 def architecture(preset, backbone, blocks):
     side, blocks, width = fit_backbone(backbone, SIDE, blocks, "backbone")
-    neck = PRESETS[preset].neck
+    neck = PRESETS["classification"][preset].neck
     return Architecture(
         backbone=backbone, image_size=side, trainable_blocks=blocks, width=width, neck=neck
     )
@@ -81,7 +82,9 @@ def a_batch(setup, size=8):
 def toy_trainer(preset="fast", steps=10, batch_size=8, **changes):
     changes |= {"steps": steps, "batch_size": batch_size}
     return Trainer(
-        PRESETS[preset].recipe.model_copy(update=changes), 0, Checkpoints(StageContext())
+        PRESETS["classification"][preset].recipe.model_copy(update=changes),
+        0,
+        Checkpoints(StageContext()),
     )
 
 

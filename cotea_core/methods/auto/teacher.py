@@ -102,7 +102,7 @@ def _train_voter(
     progress: Progress,
 ) -> Mcc:
     """An MCC head on these embeddings, trained as under `fast`."""
-    fast = PRESETS["fast"]
+    fast = PRESETS["classification"]["fast"]
     head = setup.architecture.model_copy(update={"trainable_blocks": 0, "neck": fast.neck})
     on_source, on_target = (Inputs(x.cpu().numpy(), head, x.device) for x in (source, target))
     data = TrainingData(on_source, labels, on_target)

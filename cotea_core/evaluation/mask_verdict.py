@@ -1,0 +1,111 @@
+"""How a segmentation student does on the target, judged without labels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from cotea_core.evaluation.report import Caution, Verdict
+from cotea_core.evaluation.verdict import class_mix_cautions, source_cautions
+from cotea_core.tasks.segmentation import Segmentation
+
+# Rows are in hash order, so the first are a fair sample.
+_IMAGES = 200
+_POINTS_A_SIDE = 128
+_FEW_IMAGES = 10
+_SOUND_RATIO = 0.75
+
+Outputs = tuple[np.ndarray, np.ndarray]
+"""The student's and the source teacher's."""
+
+
+@dataclass(frozen=True)
+class MaskEvidence:
+    source: Outputs
+    """On images that neither was trained on."""
+    target: Outputs
+    classes: Sequence[str]
+    source_score: float
+    """The student's, measured."""
+
+    @cached_property
+    def expected(self) -> tuple[np.ndarray, np.ndarray]:
+        source, target = (
+            _expected_confusion(each, len(self.classes)) for each in (self.source, self.target)
+        )
+        return source, target
+
+    @cached_property
+    def ratio(self) -> float:
+        """Of the mIoU expected on the target to that on the source. Overconfidence cancels out."""
+        source, target = self.expected
+        # A class that the student never finds on the source would count against neither.
+        known = source.sum(0) > 0
+        source_iou, target_iou = (float(_iou(each)[known].mean()) for each in (source, target))
+        return target_iou / max(source_iou, 1e-6)
+
+
+def _expected_confusion(outputs: Outputs, classes: int) -> np.ndarray:
+    """The student's classes in columns, against what the unadapted teacher believes."""
+    confusion = torch.zeros(classes, classes)
+    for pair in zip(*(rows[:_IMAGES] for rows in outputs), strict=True):
+        student, teacher = (
+            F.interpolate(
+                torch.tensor(kept[None]).permute(0, 3, 1, 2), _POINTS_A_SIDE, mode="nearest-exact"
+            )
+            for kept in pair
+        )
+        beliefs = Segmentation().probabilities(teacher.permute(0, 2, 3, 1), classes)
+        confusion.index_add_(1, student[0, 0].flatten().long(), beliefs[0].flatten(1))
+    return confusion.numpy()
+
+
+def _iou(confusion: np.ndarray) -> np.ndarray:
+    shared = confusion.diagonal()
+    return np.asarray(shared / (confusion.sum(0) + confusion.sum(1) - shared).clip(min=1e-6))
+
+
+def reach_mask_verdict(evidence: MaskEvidence, source_change: float | None) -> Verdict:
+    estimate = min(evidence.source_score * evidence.ratio, 100)
+    summary = (
+        f"The student's mIoU on the target is an estimated {estimate:.0f}. That is a rough figure, "
+        "blind to mistakes that the models are sure of: look at the masks."
+    )
+    if source_change is not None:
+        summary += f" On the source it measures {source_change:+.1f} against the source teacher."
+    return Verdict(
+        summary=summary,
+        estimated_target=estimate,
+        source_change=source_change,
+        auto=None,
+        warnings=list(_cautions(evidence, source_change)),
+    )
+
+
+def _cautions(evidence: MaskEvidence, source_change: float | None) -> Iterator[Caution]:
+    source_mix, target_mix = (torch.tensor(each.sum(0) / each.sum()) for each in evidence.expected)
+    if target_mix.max() > 0.999:
+        only = evidence.classes[int(target_mix.argmax())]
+        yield Caution(
+            code="collapsed",
+            message=f"The masks have collapsed: the target is all {only!r}. Unless it really is, "
+            "do not use this model, and disregard the estimate. More training.steps may help.",
+        )
+    else:
+        yield from class_mix_cautions(source_mix, target_mix, evidence.classes)
+    if evidence.ratio < _SOUND_RATIO:
+        yield Caution(
+            code="weak_features",
+            message="The source teacher is far less sure of the student's masks on the target than "
+            "on the source, so the estimate is unreliable. Label a few to check it.",
+        )
+    yield from source_cautions(source_change)
+    if (images := len(evidence.target[0])) < _FEW_IMAGES:
+        yield Caution(
+            code="few_images",
+            message=f"The target has only {images} training images. More would adapt better, and "
+            "they need no labels.",
+        )

@@ -1,0 +1,1 @@
+"""Adaptation methods for segmentation."""

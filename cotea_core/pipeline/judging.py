@@ -1,0 +1,55 @@
+"""The verdict on a job's student, from evidence that needs no target label."""
+
+import numpy as np
+import torch
+
+from cotea_core.evaluation.mask_verdict import MaskEvidence, reach_mask_verdict
+from cotea_core.evaluation.prototypes import SAMPLE_SIZE, DomainPair
+from cotea_core.evaluation.report import ModelScores, Verdict
+from cotea_core.evaluation.verdict import Evidence, reach_verdict
+from cotea_core.hardware import place
+from cotea_core.pipeline.stage import Stage
+from cotea_core.training.scan import evaluating, scan
+
+
+def judge(stage: Stage, scores: ModelScores) -> Verdict:
+    before, after = scores.source_teacher.source, scores.student.source
+    source_change = None if before is None or after is None else after - before
+    return _JUDGES[stage.spec.task](stage, after, source_change)
+
+
+def _judge_labels(stage: Stage, on_source: float | None, source_change: float | None) -> Verdict:
+    """Through the source teacher's backbone or, where that is stored, the student's untrained."""
+    teacher = stage.model("source_teacher")
+    trained_here = teacher.notes.method is not None
+    setup = stage.setup("teachers" if trained_here else "student", pretrained=not trained_here)
+    network, data = setup.new_network(), setup.data
+    if trained_here:
+        network.load_state_dict(teacher.weights())
+    source_rows = data.source_sample(SAMPLE_SIZE)
+    target_rows = np.arange(min(len(data.target), SAMPLE_SIZE))
+    source_span, target_span, _ = stage.progress.split(2, 2, 1)
+    with evaluating(place(network, stage.device)):
+        source = scan(network.embed, data.source, source_span, source_rows).cpu()
+        target = scan(network.embed, data.target, target_span, target_rows).cpu()
+    evidence = Evidence(
+        DomainPair(source, data.source_labels[source_rows].cpu(), target, setup.classes),
+        torch.tensor(stage.model("student").outputs("target_train")[target_rows]).softmax(1),
+        stage.prepared.data.classes,
+        frozen=setup.architecture.trainable_blocks == 0,
+    )
+    return reach_verdict(evidence, source_change, stage.choice)
+
+
+def _judge_masks(stage: Stage, on_source: float | None, source_change: float | None) -> Verdict:
+    student, teacher = stage.model("student"), stage.model("source_teacher")
+    evidence = MaskEvidence(
+        (student.outputs("source_test"), teacher.outputs("source_test")),
+        (student.outputs("target_train"), teacher.outputs("target_train")),
+        stage.prepared.data.classes,
+        on_source or 0,
+    )
+    return reach_mask_verdict(evidence, source_change)
+
+
+_JUDGES = {"classification": _judge_labels, "segmentation": _judge_masks}
