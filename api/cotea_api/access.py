@@ -8,12 +8,14 @@ from pydantic import SecretStr
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from cotea_api.dashboard import ASSETS
 from cotea_api.errors import ApiError, error_response
 from cotea_core.errors import CoteaError
 from cotea_jobs.settings import Settings
 
 DOCS_ASSETS = "/docs/assets"
 _PUBLIC_PATHS = frozenset({"/", "/health", "/ready", "/docs", "/openapi.json"})
+_PUBLIC_FOLDERS = (f"{ASSETS}/", f"{DOCS_ASSETS}/")
 _PREDICT = ("POST", "/predict")
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 
@@ -51,7 +53,7 @@ class AccessGuard:
             return ApiError(
                 403, "origin_not_allowed", "Pages of other sites may not call this server."
             )
-        is_public = scope["path"] in _PUBLIC_PATHS or scope["path"].startswith(f"{DOCS_ASSETS}/")
+        is_public = scope["path"] in _PUBLIC_PATHS or scope["path"].startswith(_PUBLIC_FOLDERS)
         if not self._key or is_public or _bears(headers, self._key):
             return None
         if not _bears(headers, self._predict_key):

@@ -1,6 +1,6 @@
 """Puts the API together."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 
@@ -8,12 +8,24 @@ from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
+from cotea_api import dashboard
 from cotea_api.access import DOCS_ASSETS, AccessGuard, require_key_beyond_loopback
 from cotea_api.body_limit import JsonBodyLimit
 from cotea_api.errors import handle_errors
+from cotea_api.events import Streams
 from cotea_api.lanes import Lanes
 from cotea_api.metrics import Metrics, RequestTimer
-from cotea_api.routes import datasets, jobs, models, predict, service, submit
+from cotea_api.routes import (
+    aliases,
+    datasets,
+    evaluations,
+    files,
+    jobs,
+    models,
+    predict,
+    service,
+    submit,
+)
 from cotea_api.serving import Serving
 from cotea_core.cpu import share_cores_politely
 from cotea_jobs.backend import Backend
@@ -26,7 +38,8 @@ _DESCRIPTION = """One image model for your labelled domain and a new, unlabelled
 Submit a job, follow it until it has succeeded, read its report, then send images to `/predict`."""
 
 
-def create_app(backend: Backend) -> FastAPI:
+def create_app(backend: Backend, is_stopping: Callable[[], bool] = lambda: False) -> FastAPI:
+    """Event streams end once `is_stopping`: the server would otherwise wait for them."""
     settings = backend.settings
     require_key_beyond_loopback(settings)
     share_cores_politely()
@@ -36,6 +49,7 @@ def create_app(backend: Backend) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         app.state.backend, app.state.metrics, app.state.lanes = backend, metrics, Lanes()
+        app.state.streams = Streams(backend.database, is_stopping)
         app.state.serving = Serving(settings, backend.store)
         app.state.serving.warm_up()
         with closing(app.state.serving), Reconciler(backend).running():
@@ -56,9 +70,10 @@ def create_app(backend: Backend) -> FastAPI:
     )
     # This only gives the docs their Authorize button. `AccessGuard` checks the key.
     bearer = [Depends(HTTPBearer(auto_error=False))] if settings.api_key else []
-    for routes in (submit, jobs, datasets, predict, models, service):
-        limit = settings.max_upload_size if routes is datasets else settings.max_body_size
+    for routes in (submit, jobs, datasets, files, predict, evaluations, models, aliases, service):
+        limit = settings.max_upload_size if routes in (datasets, models) else settings.max_body_size
         app.include_router(routes.router, dependencies=bearer, max_body_size=limit)
+    app.include_router(dashboard.router)
     handle_errors(app)
     app.add_middleware(JsonBodyLimit)
     app.add_middleware(AccessGuard, settings)

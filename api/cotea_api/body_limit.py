@@ -20,7 +20,7 @@ class JsonBodyLimit:
             limit = scope.get(MAX_BODY_SIZE_SCOPE_KEY)
             if limit and message["type"] == "http.response.start" and message["status"] == 413:
                 is_replaced = True
-                kind = "UPLOAD" if scope["path"].endswith("/datasets") else "BODY"
+                kind = "UPLOAD" if scope["path"].endswith(("/datasets", "/models")) else "BODY"
                 remedy = f"Send less at a time, or raise COTEA_MAX_{kind}_SIZE."
                 error = ApiError(413, "too_large", f"The body is over {limit:,} bytes. {remedy}")
                 await error_response(error)(scope, receive, send)

@@ -10,10 +10,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from cotea_api.validation import describe_invalid_request
 from cotea_core.errors import CoteaError, Problem
 from cotea_jobs.database import OUTAGES
 from cotea_jobs.errors import ArtifactMissing, Conflict, NotFound, StoreUnavailable, is_disk_full
+from cotea_jobs.validation import describe_invalid_request
 from cotea_jobs.views import ErrorView, Failure
 
 # What `json.loads` raises besides a syntax error. FastAPI wraps it in a 400 that names no cause.
@@ -65,7 +65,7 @@ def _translate(request: Request, error: Exception) -> CoteaError:
     if isinstance(error, CoteaError):
         return error
     if isinstance(error, RequestValidationError):
-        return describe_invalid_request(error)
+        return describe_invalid_request(error.errors(), error.body)
     if isinstance(error, HTTPException) and isinstance(error.__cause__, _UNPARSABLE_JSON):
         return CoteaError(
             "invalid_json",

@@ -15,18 +15,19 @@ class Admission:
     """A bounded number of places. Used from the event loop only."""
 
     def __init__(self, what: str, places: int) -> None:
-        self._what, self._free = what, places
+        self._what, self._places = what, places
+        self.taken = 0
 
     @contextmanager
     def admit(self) -> Iterator[None]:
-        if self._free == 0:
+        if self.taken == self._places:
             message = f"Too many {self._what} are in progress. Try again in a moment."
             raise ApiError(429, "too_many_requests", message, headers={"Retry-After": "1"})
-        self._free -= 1
+        self.taken += 1
         try:
             yield
         finally:
-            self._free += 1
+            self.taken -= 1
 
 
 class Lane(Admission):
@@ -43,4 +44,6 @@ class Lanes:
         self.submits = Lane("submissions", places=1024, threads=4)
         self.dry_runs = Lane("dry runs", places=16, threads=2)
         self.uploads = Lane("uploads", places=32, threads=2)
+        self.downloads = Lane("downloads", places=32, threads=2)
+        self.conversions = Lane("imports and exports of models", places=8, threads=1)
         self.probes = Lane("readiness checks", places=64, threads=2)

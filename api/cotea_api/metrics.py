@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cotea_jobs.database import OUTAGES, Database, now
 from cotea_jobs.presence import live_slots
-from cotea_jobs.tables import Garbage, Job, Stage
+from cotea_jobs.tables import Garbage, Job, Kind, Stage
 from cotea_jobs.views import Device, Status
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
@@ -78,12 +78,15 @@ class _ServiceCollector(Collector):
 
 
 def _read_gauges(session: Session) -> Iterator[Metric]:
-    counts = session.execute(select(Job.status, func.count()).group_by(Job.status))
-    by_status = {status: count for status, count in counts}  # noqa: C416
-    jobs = GaugeMetricFamily("cotea_jobs", "Stored jobs.", labels=["status"])
-    for status in Status:
-        jobs.add_metric([status], by_status.get(status, 0))
-    yield jobs
+    rows = session.execute(
+        select(Job.kind, Job.status, func.count()).group_by(Job.kind, Job.status)
+    )
+    counts = {(kind, status): count for kind, status, count in rows}
+    for kind in Kind:
+        stored = GaugeMetricFamily(f"cotea_{kind}s", f"Stored {kind}s.", labels=["status"])
+        for status in Status:
+            stored.add_metric([status], counts.get((kind, status), 0))
+        yield stored
 
     by_device = live_slots(session)
     slots = GaugeMetricFamily("cotea_worker_slots", "Of live workers.", labels=["device"])

@@ -1,16 +1,17 @@
 """Moves jobs through the database by hand, with no training."""
 
 from cotea_core.spec import JobSpec
-from cotea_jobs.attempt import Export
-from cotea_jobs.jobs import create_job, find_job
+from cotea_jobs.attempt import Result
+from cotea_jobs.jobs import JOBS, create_job
 from cotea_jobs.presence import report_alive
 from cotea_jobs.transitions import Transitions
-from cotea_jobs.views import JobView, ModelInfo
+from cotea_jobs.views import ModelInfo
 from tests.service.stack import CLASSES, QUICK_JOB
 
-EXPORT = Export(
+EXPORT = Result(
     {"metric": "accuracy"},
-    ModelInfo(task="classification", classes=CLASSES, backbone="resnet18.tv_in1k", image_size=32),
+    {"metric": "accuracy"},
+    ModelInfo(task="classification", classes=CLASSES, backbone="resnet18", input_size=(32, 32)),
 )
 
 
@@ -30,7 +31,7 @@ def submit(backend, **fields):
 
 def view(backend, job_id):
     with backend.database.read() as session:
-        return JobView.model_validate(find_job(session, job_id))
+        return JOBS.get(session, job_id)
 
 
 def store_output(backend, attempt):

@@ -55,7 +55,7 @@ def test_every_error_has_the_same_shape(http, monkeypatch):
     assert refusal(http.post("/jobs", content='{"\\ud800": 1}', headers=JSON))[0] == 422
     assert refusal(http.post("/predict", content=b"", headers=PNG)) == (404, "model_not_found")
 
-    monkeypatch.setattr("cotea_jobs.jobs.list_jobs", lambda *_: {}["a secret"])
+    monkeypatch.setattr("cotea_jobs.runs.Runs.page", lambda *_: {}["a secret"])
     crash = http.get("/jobs")
     assert refusal(crash) == (500, "internal_error")
     assert "secret" not in crash.text

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from cotea_jobs.attempt import Progress
 from cotea_jobs.database import OUTAGES
 from cotea_jobs.garbage import collect_garbage
-from cotea_jobs.jobs import cancel_job, delete_job
+from cotea_jobs.jobs import JOBS
 from cotea_jobs.reconciler import Reconciler
 from cotea_jobs.tables import Stage
 from cotea_jobs.views import Device, ErrorView
@@ -184,13 +184,13 @@ def test_a_cancelled_job_stays_cancelled_and_leaves_nothing_once_deleted(backend
     job_id, transitions = submit(backend), transitions_of(backend)
     attempt = transitions.claim("test").attempt
     with backend.database.write() as session:
-        cancel_job(session, job_id)
+        JOBS.cancel(session, job_id)
     transitions.succeed(attempt)
     finish_all(backend)
     assert {stage.status for stage in view(backend, job_id).stages} == {"cancelled"}
 
     with backend.database.write() as session:
-        delete_job(session, job_id)
+        JOBS.delete(session, job_id)
     collect_garbage(backend.database, backend.store)
     store_output(backend, attempt)
     transitions.discard_leftovers(attempt)

@@ -5,7 +5,11 @@ from typing import Any
 
 from cotea_jobs.views import ModelInfo
 
-FINAL_STAGE = "export"
+EXPORT_STAGE = "export"
+SCORE_STAGE = "score"
+"""An evaluation's only stage."""
+# Where the last stages leave what outlives the work.
+_RESULTS = {EXPORT_STAGE: "models", SCORE_STAGE: "predictions"}
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,8 @@ class Attempt:
 
     @property
     def output_key(self) -> str:
-        if self.stage == FINAL_STAGE:
-            return f"models/{self}"
+        if self.stage in _RESULTS:
+            return f"{_RESULTS[self.stage]}/{self}"
         return f"{job_key(self.job_id)}/{self.stage}.{self.token}"
 
     @property
@@ -33,7 +37,7 @@ class Attempt:
 
 
 def job_key(job_id: str) -> str:
-    """All of a job's artifacts lie under this key, except its model, which outlives it."""
+    """All of a job's artifacts lie under this key, except its last stage's output."""
     return f"jobs/{job_id}"
 
 
@@ -65,8 +69,11 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Export:
-    """What the final stage gives the database."""
+class Result:
+    """What the last stage gives the database."""
 
     report: dict[str, Any]
-    model: ModelInfo
+    summary: dict[str, Any]
+    """The little of the report that lists show."""
+    model: ModelInfo | None = None
+    """Describes the stage's output, if that is a model."""

@@ -1,20 +1,17 @@
 """Uploads."""
 
-from datetime import timedelta
 from pathlib import Path
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cotea_core.data.archives import extract_archive
 from cotea_jobs.backend import Backend
 from cotea_jobs.database import now, page
 from cotea_jobs.errors import Conflict, unknown_dataset
-from cotea_jobs.garbage import discard
-from cotea_jobs.tables import LIVE_JOBS, NAME, Dataset, Garbage, new_id
+from cotea_jobs.garbage import discard, storing
+from cotea_jobs.tables import LIVE_JOBS, NAME, Dataset, new_id
 from cotea_jobs.views import DatasetView, Page
-
-_LONGEST_STORING = timedelta(days=2)
 
 
 def find_dataset(session: Session, dataset_id: str, *, lock: bool = False) -> Dataset:
@@ -43,12 +40,7 @@ def add_dataset(backend: Backend, archive: Path, name: str | None) -> DatasetVie
     summary = extract_archive(archive, folder)
     archive.unlink()
     dataset = Dataset(id=new_id("dataset"), name=name, summary=summary.model_dump())
-    with backend.database.write() as session:
-        # Garbage until its row exists, so that a crash in between leaks nothing.
-        session.add(Garbage(key=dataset.key, not_before=now(session) + _LONGEST_STORING))
-    backend.store.put_folder(dataset.key, folder)
-    with backend.database.write() as session:
-        session.execute(delete(Garbage).where(Garbage.key == dataset.key))
+    with storing(backend.database, backend.store, dataset.key, folder) as session:
         dataset.created_at = now(session)
         session.add(dataset)
         return describe_dataset(dataset)
@@ -61,7 +53,7 @@ def delete_dataset(session: Session, dataset_id: str) -> None:
         if dataset.id in job.datasets:
             raise Conflict(
                 "dataset_in_use",
-                f"{job.id} uses this upload. Wait for that job to end, or cancel it.",
+                f"{job.id} uses this upload. Wait for it to end, or cancel it.",
             )
     discard(session, dataset.key)
     session.delete(dataset)

@@ -6,12 +6,15 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cotea_core.stages import CPU_ONLY_STAGES
-from cotea_jobs.attempt import Attempt
+from cotea_jobs.attempt import SCORE_STAGE, Attempt
 from cotea_jobs.backend import Backend
 from cotea_jobs.database import OUTAGES, now
 from cotea_jobs.presence import GPU_WAIT_MINUTES, expects_gpu, live_slots
-from cotea_jobs.tables import Job, Stage
+from cotea_jobs.tables import Job, Kind, Stage
 from cotea_jobs.views import Device, ErrorView, Status
+
+# An evaluation scores the model as /predict runs it, and need not wait behind training.
+_CPU_STAGES = CPU_ONLY_STAGES | {SCORE_STAGE}
 
 
 def next_ready(session: Session, device: Device) -> Attempt | None:
@@ -27,20 +30,20 @@ def next_ready(session: Session, device: Device) -> Attempt | None:
         .order_by(Job.created_at, Job.id, Stage.position)
     )
     if device == Device.GPU and Device.CPU in live_slots(session):
-        query = query.where(Stage.name.not_in(CPU_ONLY_STAGES))
+        query = query.where(Stage.name.not_in(_CPU_STAGES))
     elif device == Device.CPU and expects_gpu(session):
-        query = query.where(Stage.name.in_(CPU_ONLY_STAGES))
+        query = query.where(Stage.name.in_(_CPU_STAGES))
     row = session.execute(query.limit(1)).first()
     return Attempt(*row) if row else None
 
 
-def hold_up(session: Session) -> ErrorView | None:
+def hold_up(session: Session, kind: Kind) -> ErrorView | None:
     """What keeps unfinished jobs from advancing, other than their turn."""
     slots = live_slots(session)
     if not slots:
-        message = "No worker is alive, so the job waits. Start one with `cotea worker`."
+        message = f"No worker is alive, so the {kind} waits. Start one with `cotea worker`."
         return ErrorView(code="no_worker", message=message)
-    if Device.GPU not in slots and expects_gpu(session):
+    if kind == Kind.JOB and Device.GPU not in slots and expects_gpu(session):
         message = (
             "No GPU worker is alive, so training waits. Start one, or CPU workers take over "
             f"{GPU_WAIT_MINUTES} minutes after the last one left."

@@ -1,6 +1,10 @@
 """Freeing artifacts that the database no longer names."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -10,12 +14,26 @@ from cotea_jobs.errors import StoreUnavailable
 from cotea_jobs.storage.artifacts import ArtifactStore
 from cotea_jobs.tables import Garbage
 
+_LONGEST_STORING = timedelta(days=2)
+
 log = logging.getLogger(__name__)
 
 
 def discard(session: Session, key: str | None) -> None:
     if key is not None:
         session.add(Garbage(key=key))
+
+
+@contextmanager
+def storing(database: Database, store: ArtifactStore, key: str, folder: Path) -> Iterator[Session]:
+    """Stores the folder, then opens the transaction that must add the row that names it."""
+    with database.write() as session:
+        # Garbage until its row exists, so that a crash in between leaks nothing.
+        session.add(Garbage(key=key, not_before=now(session) + _LONGEST_STORING))
+    store.put_folder(key, folder)
+    with database.write() as session:
+        session.execute(delete(Garbage).where(Garbage.key == key))
+        yield session
 
 
 def collect_garbage(database: Database, store: ArtifactStore) -> None:

@@ -1,14 +1,17 @@
-"""Stored models and their aliases."""
+"""Stored models."""
+
+from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
-from cotea_core.errors import CoteaError
+from cotea_core.inference.bundle_info import read_bundle_info
+from cotea_jobs.backend import Backend
 from cotea_jobs.database import now, page, upsert
 from cotea_jobs.errors import Conflict, NotFound
-from cotea_jobs.garbage import discard
+from cotea_jobs.garbage import discard, storing
 from cotea_jobs.tables import LIVE_JOBS, NAME, Alias, Model, new_id
-from cotea_jobs.views import DEFAULT_ALIAS, AliasView, ModelInfo, ModelView, Page
+from cotea_jobs.views import DEFAULT_ALIAS, ModelInfo, ModelView, Page
 
 
 def find_model(session: Session, name: str, *, lock: bool = False) -> Model:
@@ -28,8 +31,20 @@ def find_model(session: Session, name: str, *, lock: bool = False) -> Model:
 
 def describe_model(model: Model) -> ModelView:
     aliases = [alias.name for alias in model.aliases]
-    row = {"id": model.id, "job": model.job_id, "aliases": aliases, "created_at": model.created_at}
-    return ModelView.model_validate(model.info | row)
+    row = {"id": model.id, "name": model.name, "job": model.job_id, "created_at": model.created_at}
+    return ModelView.model_validate(model.info | row | {"aliases": aliases})
+
+
+def inspect_bundle(folder: Path) -> ModelInfo:
+    info = read_bundle_info(folder)
+    return ModelInfo(
+        task=info.task,
+        classes=info.classes,
+        backbone=info.backbone,
+        input_size=info.architecture.input_size,
+        size_bytes=sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()),
+        provenance=info.provenance,
+    )
 
 
 def list_models(session: Session, limit: int, offset: int) -> Page[ModelView]:
@@ -38,16 +53,21 @@ def list_models(session: Session, limit: int, offset: int) -> Page[ModelView]:
     return Page(items=[describe_model(model) for model in models], total=total)
 
 
-def add_model(session: Session, bundle_key: str, info: ModelInfo) -> Model:
+def add_model(session: Session, model: Model, info: ModelInfo) -> Model:
     """It becomes the default only if there is none."""
-    model = Model(
-        id=new_id("model"), bundle_key=bundle_key, info=info.model_dump(), created_at=now(session)
-    )
+    model.id, model.info, model.created_at = new_id("model"), info.model_dump(), now(session)
     session.add(model)
     session.flush()
     default = upsert(session, Alias).values(name=DEFAULT_ALIAS, model_id=model.id)
     session.execute(default.on_conflict_do_nothing())
     return model
+
+
+def import_model(backend: Backend, bundle: Path, name: str | None) -> ModelView:
+    """Stores a bundle that is known to load."""
+    info, key = inspect_bundle(bundle), f"models/{new_id('import')}"
+    with storing(backend.database, backend.store, key, bundle) as session:
+        return describe_model(add_model(session, Model(bundle_key=key, name=name), info))
 
 
 def delete_model(session: Session, name: str) -> None:
@@ -60,32 +80,10 @@ def delete_model(session: Session, name: str) -> None:
             f"First move it with PUT /aliases/{alias}, or remove it with DELETE /aliases/{alias}.",
         )
     for job in session.scalars(LIVE_JOBS):
-        if model.id in job.teacher_models:
+        if model.id in job.models:
             raise Conflict(
-                "model_in_use",
-                f"This model is a teacher in {job.id}. Wait for that job to end, or cancel it.",
+                "model_in_use", f"{job.id} uses this model. Wait for it to end, or cancel it."
             )
     discard(session, model.bundle_key)
+    discard(session, model.onnx_key)
     session.delete(model)
-
-
-def set_alias(session: Session, name: str, model_name: str) -> AliasView:
-    if not NAME.fullmatch(name) or name.startswith("model_"):
-        raise CoteaError(
-            "invalid_alias",
-            "An alias has up to 64 letters, digits, dots, dashes and underscores. "
-            "It starts with a letter or digit, and not with `model_`, as ids do.",
-        )
-    model = find_model(session, model_name, lock=True)
-    alias = upsert(session, Alias).values(name=name, model_id=model.id)
-    session.execute(
-        alias.on_conflict_do_update(index_elements=["name"], set_={"model_id": model.id})
-    )
-    return AliasView(name=name, model=model.id)
-
-
-def delete_alias(session: Session, name: str) -> None:
-    alias = session.get(Alias, name) if NAME.fullmatch(name) else None
-    if alias is None:
-        raise NotFound("alias_not_found", f"There is no alias {name!r}. GET /models lists them.")
-    session.delete(alias)

@@ -1,8 +1,11 @@
 """Waking workers. A message names no stage, so a lost or repeated one does no harm."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from celery import Celery
+from kombu import Connection
 from kombu.transport import sqlalchemy as sqla_transport
 from sqlalchemy import URL
 
@@ -53,13 +56,25 @@ class Queue:
         )
 
     def prepare(self) -> None:
-        """Creates the embedded broker's tables, and drops the old messages that it would keep."""
+        """Creates the embedded broker's tables."""
         if self._is_embedded:
-            # Kombu looks before it creates, so two first starts would collide.
-            with one_at_a_time(self._lock_file), self.celery.connection_for_write() as connection:
+            with self._connect() as connection:
                 for device in Device:
                     connection.default_channel.queue_declare(queue_of(device))
-                    connection.default_channel.queue_purge(queue_of(device))
+
+    def tidy(self) -> None:
+        """Drops the delivered messages, which the embedded broker would keep for ever."""
+        if self._is_embedded:
+            with self._connect() as connection:
+                channel = connection.default_channel
+                channel.session.query(channel.message_cls).filter_by(visible=False).delete()
+                channel.session.commit()
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        # Kombu looks for its tables before it creates them, so two first starts would collide.
+        with one_at_a_time(self._lock_file), self.celery.connection_for_write() as connection:
+            yield connection
 
     def wake(self, device: Device) -> bool:
         """Asks one such worker to look for ready stages. False if the broker is down."""

@@ -71,6 +71,7 @@ class Reconciler:
             remove_abandoned_temporaries(self._backend.settings.home)
             with self._backend.database.write() as session:
                 forget_dead_workers(session)
+            self._backend.queue.tidy()
             self._backend.store.tidy()
 
     def _expire_leases(self) -> None:

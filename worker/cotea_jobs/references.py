@@ -1,17 +1,22 @@
 """The uploads and stored models that a job names."""
 
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 
 from sqlalchemy.orm import Session
 
-from cotea_core.data.manifest_spec import ManifestOptions
+from cotea_core.data.access import DataAccess
+from cotea_core.data.manifest_spec import Manifest, options_of
 from cotea_core.errors import invalid_field
 from cotea_core.spec import JobSpec, StoredTeachers
 from cotea_jobs.attempt import InputKeys
+from cotea_jobs.backend import Backend
 from cotea_jobs.datasets import find_dataset
 from cotea_jobs.errors import NotFound
 from cotea_jobs.models import find_model
+from cotea_jobs.storage.inputs import open_inputs
+from cotea_jobs.text import printable
 
 
 def named_models(spec: JobSpec) -> list[str]:
@@ -19,8 +24,22 @@ def named_models(spec: JobSpec) -> list[str]:
 
 
 def named_datasets(spec: JobSpec) -> list[str]:
-    manifests = [manifest for domain in (spec.source, spec.target) for _, manifest in domain]
-    return sorted({m.dataset for m in manifests if isinstance(m, ManifestOptions) and m.dataset})
+    return datasets_in(
+        *(each for domain in (spec.source, spec.target) for _, each in domain if each)
+    )
+
+
+def datasets_in(*manifests: Manifest) -> list[str]:
+    return sorted({dataset for each in manifests if (dataset := options_of(each).dataset)})
+
+
+def describe_origin(session: Session, manifest: Manifest) -> str:
+    """Where the images are, in a few words."""
+    options = options_of(manifest)
+    if options.items is not None:
+        return f"{len(options.items):,} listed image{'s' * (len(options.items) != 1)}"
+    upload = options.dataset and (find_dataset(session, options.dataset).name or options.dataset)
+    return printable(": ".join(filter(None, [upload, options.path])))
 
 
 def pin_teachers(session: Session, spec: JobSpec) -> JobSpec:
@@ -55,3 +74,11 @@ def input_keys(session: Session, models: Iterable[str], datasets: Iterable[str])
         with suppress(NotFound):
             keys.datasets[dataset] = find_dataset(session, dataset).key
     return keys
+
+
+def open_references(
+    backend: Backend, models: Iterable[str], datasets: Iterable[str]
+) -> AbstractContextManager[tuple[DataAccess, dict[str, Path]]]:
+    with backend.database.read() as session:
+        keys = input_keys(session, models, datasets)
+    return open_inputs(keys, backend.settings, backend.store)

@@ -15,6 +15,13 @@ from cotea_jobs.views import Device, Status
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
+class Kind(StrEnum):
+    """An evaluation is a job with one stage, so that workers treat both alike."""
+
+    JOB = "job"
+    EVALUATION = "evaluation"
+
+
 def new_id(kind: str) -> str:
     return f"{kind}_{secrets.token_hex(8)}"
 
@@ -49,6 +56,7 @@ class Base(DeclarativeBase):
         dict[str, Any]: JSON(none_as_null=True),
         list[str]: JSON,
         Device: _as_text(Device),
+        Kind: _as_text(Kind),
         Status: _as_text(Status),
     }
 
@@ -57,11 +65,11 @@ class Job(Base):
     __tablename__ = "jobs"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[Kind]
     status: Mapped[Status] = mapped_column(index=True)
-    # Deferred, because inline manifests make these large and the row is polled.
-    spec: Mapped[dict[str, Any]] = mapped_column(deferred=True)
-    report: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
-    teacher_models: Mapped[list[str]]
+    summary: Mapped[dict[str, Any]]
+    """The fields of its view that come from its spec and its report."""
+    models: Mapped[list[str]]
     """The ids of the stored models that it reads."""
     datasets: Mapped[list[str]]
     """The ids of the uploads that it reads."""
@@ -76,11 +84,22 @@ class Job(Base):
     stages: Mapped[list["Stage"]] = relationship(
         back_populates="job", order_by="Stage.position", cascade="all, delete-orphan"
     )
+    documents: Mapped["Documents"] = relationship(cascade="all, delete", passive_deletes=True)
     student: Mapped["Model | None"] = relationship(passive_deletes=True)
 
     @property
-    def model(self) -> str | None:
-        return self.student.id if self.student else None
+    def url(self) -> str:
+        return f"/{self.kind}s/{self.id}"
+
+
+class Documents(Base):
+    """What is large about a job. Its own row is polled, listed and rewritten, so stays small."""
+
+    __tablename__ = "documents"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    spec: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    report: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
 
 
 class Stage(Base):
@@ -101,6 +120,8 @@ class Stage(Base):
     progress: Mapped[float] = mapped_column(default=0.0)
     eta_seconds: Mapped[float | None]
     losses: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    curve_step: Mapped[int] = mapped_column(default=0)
+    """How far its loss curves reach. Unlike `progress`, it never falls after a crash."""
     checkpoint_key: Mapped[str | None]
     output_key: Mapped[str | None]
     started_at: Mapped[datetime | None]
@@ -114,6 +135,8 @@ class Stage(Base):
 
 
 class LogEntry(Base):
+    """A line of a job's log or, with `losses`, a point on its curves. One id orders both."""
+
     __tablename__ = "log_entries"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -124,6 +147,8 @@ class LogEntry(Base):
     stage: Mapped[str | None]
     attempt: Mapped[int | None]
     message: Mapped[str]
+    progress: Mapped[float | None]
+    losses: Mapped[dict[str, Any] | None]
 
 
 class Worker(Base):
@@ -156,12 +181,20 @@ class Model(Base):
     job_id: Mapped[str | None] = mapped_column(
         ForeignKey("jobs.id", ondelete="SET NULL"), unique=True
     )
+    name: Mapped[str | None]
     bundle_key: Mapped[str] = mapped_column(unique=True)
     info: Mapped[dict[str, Any]]
     """A `ModelInfo`, so that a list of models fetches no bundle."""
     created_at: Mapped[datetime] = mapped_column(index=True)
 
-    aliases: Mapped[list["Alias"]] = relationship(order_by="Alias.name", viewonly=True)
+    aliases: Mapped[list["Alias"]] = relationship(
+        foreign_keys="Alias.model_id", order_by="Alias.name", viewonly=True
+    )
+
+    @property
+    def onnx_key(self) -> str:
+        """It holds nothing until someone asks for that file."""
+        return f"onnx/{self.id}"
 
 
 class Alias(Base):
@@ -169,6 +202,7 @@ class Alias(Base):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     model_id: Mapped[str] = mapped_column(ForeignKey("models.id"), index=True)
+    previous_id: Mapped[str | None] = mapped_column(ForeignKey("models.id", ondelete="SET NULL"))
 
 
 class Garbage(Base):

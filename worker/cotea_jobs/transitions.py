@@ -11,19 +11,17 @@ from datetime import datetime, timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from cotea_jobs.attempt import Assignment, Attempt, Export, Progress, job_key
+from cotea_jobs.attempt import Assignment, Attempt, Progress, Result, job_key
 from cotea_jobs.database import Database, now
 from cotea_jobs.dispatch import next_ready
 from cotea_jobs.garbage import discard
-from cotea_jobs.job_log import note
-from cotea_jobs.jobs import end_job, end_stage, release_ready_stages
+from cotea_jobs.job_log import note, note_progress
 from cotea_jobs.models import add_model
 from cotea_jobs.references import input_keys
+from cotea_jobs.runs import end_job, end_stage, release_ready_stages
 from cotea_jobs.settings import Settings
 from cotea_jobs.tables import Job, Model, Stage
 from cotea_jobs.views import Device, ErrorView, Status
-
-_PROGRESS_NOTES = 10
 
 
 class Transitions:
@@ -44,14 +42,14 @@ class Transitions:
                     return self._start(session, stage, owner, device)
         return None
 
-    def renew(self, attempt: Attempt, progress: Progress | None = None) -> bool:
+    def renew(self, attempt: Attempt, *reports: Progress) -> bool:
         """Extends the lease, even a lapsed one. False if the attempt has lost its claim."""
         with self._database.write() as session:
             if not (stage := _held(session, attempt)):
                 return False
             stage.lease_until = now(session) + self._lease
-            if progress is not None:
-                _note_progress(session, stage, progress)
+            for progress in reports:
+                note_progress(session, stage, progress)
                 stage.progress, stage.eta_seconds = progress.fraction, progress.eta_seconds
                 stage.losses = progress.losses or stage.losses
             return True
@@ -64,8 +62,8 @@ class Transitions:
                 # It has got further, so a long stage outlives any number of pre-emptions.
                 stage.checkpoint_key, stage.failures = attempt.checkpoint_key, 0
 
-    def succeed(self, attempt: Attempt, export: Export | None = None) -> None:
-        """With `export`, the job succeeds too, and only its model stays on disk."""
+    def succeed(self, attempt: Attempt, result: Result | None = None) -> None:
+        """With a `result`, the job succeeds too, and only this stage's output stays on disk."""
         with self._database.write() as session:
             if not (stage := _held(session, attempt)):
                 return
@@ -75,14 +73,8 @@ class Transitions:
             discard(session, stage.checkpoint_key)
             stage.checkpoint_key, stage.output_key = None, attempt.output_key
             release_ready_stages(job, time)
-            if export is not None:
-                job.report = export.report
-                job.student = add_model(session, attempt.output_key, export.model)
-                end_job(job, Status.SUCCEEDED, time)
-                note(session, job, "succeeded", f"Succeeded, with {job.model}.")
-                discard(session, job_key(job.id))
-                for finished in job.stages:
-                    finished.output_key = None
+            if result is not None:
+                _conclude(session, job, attempt.output_key, result)
 
     def fail(self, attempt: Attempt, error: ErrorView) -> None:
         """For a failure that another attempt would repeat."""
@@ -140,13 +132,13 @@ class Transitions:
         note(session, stage, event, f"{verb} on a {device.name}.")
         return Assignment(
             attempt=Attempt(job.id, stage.name, stage.token),
-            spec=job.spec,
+            spec=job.documents.spec,
             input_keys={
                 other.name: other.output_key
                 for other in job.stages
                 if other.name in stage.needs and other.output_key
             },
-            references=input_keys(session, job.teacher_models, job.datasets),
+            references=input_keys(session, job.models, job.datasets),
             resume_key=stage.checkpoint_key,
         )
 
@@ -160,15 +152,22 @@ class Transitions:
         message = (
             f"The stage {stage.name} crashed on {stage.failures} of its attempts; on the last, "
             f"{cause}. The worker's log has the details, under {stage.job_id}. "
-            f"POST /jobs/{stage.job_id}/retry continues the job."
+            f"POST {stage.job.url}/retry continues it."
         )
         _fail(session, stage, ErrorView(code="stage_crashed", message=message))
 
 
-def _note_progress(session: Session, stage: Stage, progress: Progress) -> None:
-    if int(progress.fraction * _PROGRESS_NOTES) > int(stage.progress * _PROGRESS_NOTES):
-        losses = (f", {name} {value:.4g}" for name, value in progress.losses.items())
-        note(session, stage, "progress", f"{progress.fraction:.0%}{''.join(losses)}.")
+def _conclude(session: Session, job: Job, output_key: str, result: Result) -> None:
+    job.documents.report, job.summary = result.report, job.summary | result.summary
+    message = "Succeeded."
+    if result.model is not None:
+        job.student = add_model(session, Model(bundle_key=output_key), result.model)
+        message = f"Succeeded, with {job.student.id}."
+        for stage in job.stages:  # The model outlives the job, and the rest goes now.
+            stage.output_key = None
+    end_job(job, Status.SUCCEEDED, now(session))
+    note(session, job, "succeeded", message)
+    discard(session, job_key(job.id))
 
 
 def _lock(session: Session, attempt: Attempt) -> Stage | None:

@@ -8,7 +8,9 @@ from pydantic import BaseModel, ConfigDict
 
 from cotea_core.data.summary import ArchiveSummary
 from cotea_core.errors import CoteaError, Problem
-from cotea_core.inference.predictions import Prediction
+from cotea_core.evaluation.measurement import Measurement
+from cotea_core.evaluation.report import DomainScores
+from cotea_core.inference.predictions import MaskPrediction, Prediction
 
 DEFAULT_ALIAS = "default"
 
@@ -67,18 +69,68 @@ class StageView(View):
     finished_at: datetime | None
 
 
-class JobView(View):
+class RunView(View):
+    """What jobs and evaluations have in common."""
+
     id: str
     status: Status
+    task: str
     stages: list[StageView]
-    model: str | None
-    """The student's id, once the job has succeeded."""
     error: ErrorView | None
-    notice: ErrorView | None = None
-    """Why an unfinished job cannot advance, as when no worker is alive."""
+    notice: ErrorView | None
+    """Why it cannot advance, as when no worker is alive."""
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+
+
+class JobView(RunView):
+    preset: str
+    uda_method: str
+    student_method: str
+    source: str
+    """Where the source's training images are, in a few words."""
+    target: str
+    model: str | None
+    """The student's id, once the job has succeeded."""
+    metric: str | None = None
+    scores: DomainScores | None = None
+    """The student's, once the job has succeeded."""
+    estimated_target: float | None = None
+
+
+class EvaluationView(RunView):
+    """It has one stage, `score`. The counts and the score are null until it has succeeded."""
+
+    model: str
+    """The model's id. The model may have been deleted since."""
+    data: str
+    """Where the images are, in a few words."""
+    images: int | None = None
+    labelled: int | None = None
+    """The readable images that had a label or a mask. They alone are scored."""
+    unreadable: int | None = None
+    metric: str | None = None
+    score: float | None = None
+    """In percent. Null too if no image had a label."""
+    interval: tuple[float, float] | None = None
+    """The score's 95% confidence interval."""
+    warnings: list[str] = []
+
+
+class EvaluationDetail(EvaluationView):
+    classes: list[str] | None = None
+    measurement: Measurement | None = None
+    """The score again, with each class's, and the confusion matrix."""
+
+
+class LossPoint(View):
+    """A point on a stage's loss curves. `progress` rises from each of its points to the next."""
+
+    time: datetime
+    stage: str
+    progress: float
+    losses: dict[str, float]
 
 
 class LogEntryView(View):
@@ -101,13 +153,26 @@ class ModelInfo(View):
     task: str
     classes: list[str]
     backbone: str
-    image_size: int
+    input_size: tuple[int, int]
+    """The height and width to which images are resized."""
+    size_bytes: int | None = None
+    """Of the bundle's files."""
+    precision: str | None = None
+    """In which /predict computes."""
+    metric: str | None = None
+    scores: DomainScores | None = None
+    """As measured by the job that trained it."""
+    estimated_target: float | None = None
+    provenance: dict[str, Any] = {}
+    """The settings, versions and data hashes that made it."""
 
 
 class ModelView(ModelInfo):
     id: str
+    name: str | None
+    """The label that it was imported with."""
     job: str | None
-    """The job that trained it, unless that was deleted."""
+    """The job that trained it, unless that was deleted or ran on another server."""
     aliases: list[str]
     created_at: datetime
 
@@ -115,6 +180,17 @@ class ModelView(ModelInfo):
 class AliasView(View):
     name: str
     model: str
+    previous: str | None
+    """The model that it pointed to before, unless that was deleted."""
+
+
+class FileView(View):
+    name: str
+    path: str
+    """As a job names it."""
+    kind: Literal["folder", "image", "file"]
+    size_bytes: int | None
+    """Null for a folder."""
 
 
 class Page(View, Generic[Item]):
@@ -125,7 +201,7 @@ class Page(View, Generic[Item]):
 
 class Predictions(View):
     model: str
-    predictions: list[Prediction | Failure]
+    predictions: list[Prediction | MaskPrediction | Failure]
     """One per image, in the order sent."""
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cotea_core.errors import CoteaError
-from cotea_jobs.attempt import Export, Progress
+from cotea_jobs.attempt import Progress, Result
 from cotea_jobs.errors import StoreUnavailable, is_disk_full
 from cotea_jobs.views import ErrorView
 
@@ -15,7 +15,7 @@ class CheckpointStored:
 
 @dataclass(frozen=True)
 class Succeeded:
-    export: Export | None
+    result: Result | None
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def outcome_of(error: Exception, culprit: str) -> Failed | Crashed:
     if isinstance(error, CoteaError):
         return Failed(ErrorView.of(error))
     if is_disk_full(error):
-        message = "The worker's disk is full. Free some space, then retry the job."
+        message = "The worker's disk is full. Free some space, then retry."
         return Failed(ErrorView(code="disk_full", message=message))
     if isinstance(error, StoreUnavailable):
         return Crashed("S3 or the artifact store was unavailable")

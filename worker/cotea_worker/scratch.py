@@ -27,7 +27,7 @@ def scratch_folder(home: Path, attempt: Attempt) -> Iterator[Path]:
 
 def abandoned_attempts(home: Path) -> Iterator[Attempt]:
     """Those whose worker died. Each one's folder is removed once the caller has dealt with it."""
-    for folder in home.glob("scratch/job_*"):
+    for folder in home.glob("scratch/*_*.*.*"):
         with if_free(folder) as is_abandoned:
             if is_abandoned:
                 job_id, stage, token = folder.name.split(".")

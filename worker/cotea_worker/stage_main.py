@@ -1,6 +1,5 @@
 """What runs inside a stage's process. It moves the artifacts, and never touches the database."""
 
-import json
 import logging
 import math
 import multiprocessing
@@ -13,16 +12,13 @@ from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from cotea_core.inference.bundle_info import read_bundle_info
-from cotea_core.spec import JobSpec
-from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, Monitor, StageContext, Stopped
-from cotea_jobs.attempt import FINAL_STAGE, Assignment, Attempt, Export, Progress
+from cotea_core.stages import Monitor, StageContext, Stopped
+from cotea_jobs.attempt import Assignment, Attempt, Progress, Result
 from cotea_jobs.errors import ArtifactMissing, StoreUnavailable
 from cotea_jobs.logs import start_logging
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.artifacts import ArtifactStore, open_store
 from cotea_jobs.storage.inputs import open_inputs
-from cotea_jobs.views import ModelInfo
 from cotea_worker.eta import Eta
 from cotea_worker.messages import (
     CheckpointStored,
@@ -103,12 +99,11 @@ def _run(
     scratch: Path,
     store: ArtifactStore,
     monitor: Monitor,
-) -> Export | None:
+) -> Result | None:
     # The worker imports this module too, and must stay free of torch.
-    from cotea_core.pipeline import run_stage
+    from cotea_worker.work import do_work
 
-    attempt, spec = assignment.attempt, JobSpec.model_validate(assignment.spec)
-    output = scratch / "output"
+    attempt, output = assignment.attempt, scratch / "output"
     output.mkdir()
     with ExitStack() as held:
         access, models = held.enter_context(open_inputs(assignment.references, settings, store))
@@ -126,17 +121,9 @@ def _run(
         inputs = {
             name: held.enter_context(store.hold(key)) for name, key in assignment.input_keys.items()
         }
-        run_stage(attempt.stage, spec, inputs, output, context)
-
-    if attempt.stage != FINAL_STAGE:
-        store.put_folder(attempt.output_key, output)
-        return None
-    export = Export(
-        report=json.loads((output / REPORT_FILE).read_bytes()),
-        model=ModelInfo.model_validate(read_bundle_info(output / BUNDLE_FOLDER)),
-    )
-    store.put_folder(attempt.output_key, output / BUNDLE_FOLDER)
-    return export
+        kept, result = do_work(attempt.stage, assignment.spec, inputs, output, context)
+    store.put_folder(attempt.output_key, kept)
+    return result
 
 
 def _hold_checkpoint(assignment: Assignment, store: ArtifactStore, held: ExitStack) -> Path | None:

@@ -35,7 +35,7 @@ def start_fork_server() -> None:
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     if _context.get_start_method() == "forkserver":
         _context.set_forkserver_preload(
-            ["torch", "torch._dynamo", "timm", "cotea_core.pipeline", stage_main.__name__]
+            ["torch", "torch._dynamo", "timm", "cotea_worker.work", stage_main.__name__]
         )
         multiprocessing.forkserver.ensure_running()
 

@@ -40,7 +40,7 @@ class Supervisor:
         self._settings, self._slot = settings, slot
         self._transitions = transitions
         self._stopping = stopping
-        self._progress: Progress | None = None
+        self._unrecorded: list[Progress] = []
         self._has_new_checkpoint = False
         self._unrenewed_since: float | None = None
 
@@ -74,7 +74,7 @@ class Supervisor:
             if message is not None:
                 last_heard = now
             if isinstance(message, Progress):
-                self._progress = message
+                self._unrecorded.append(message)
             elif isinstance(message, CheckpointStored):
                 self._has_new_checkpoint = True
             if now < next_tick:
@@ -95,18 +95,20 @@ class Supervisor:
         """False once the job is cancelled, or the stage is or may soon be another worker's."""
         started = time.monotonic()
         try:
-            self._record_checkpoint()
-            is_held = self._transitions.renew(self._attempt, self._progress)
+            is_held = self._renew()
         except OUTAGES:
             self._unrenewed_since = self._unrenewed_since or started
             return time.monotonic() - self._unrenewed_since < self._settings.lease_seconds * 2 / 3
         self._unrenewed_since = None
         return is_held
 
-    def _record_checkpoint(self) -> None:
+    def _renew(self) -> bool:
         if self._has_new_checkpoint:
             self._transitions.record_checkpoint(self._attempt)
             self._has_new_checkpoint = False
+        is_held = self._transitions.renew(self._attempt, *self._unrecorded)
+        self._unrecorded.clear()
+        return is_held
 
     def _record_patiently(self, outcome: Outcome) -> None:
         """Outlasts an outage of the database, so that finished work is not lost to it."""
@@ -118,11 +120,10 @@ class Supervisor:
                     raise
 
     def _record(self, outcome: Outcome) -> None:
-        self._record_checkpoint()
-        self._transitions.renew(self._attempt, self._progress)
+        self._renew()
         match outcome:
-            case Succeeded(export):
-                self._transitions.succeed(self._attempt, export)
+            case Succeeded(result):
+                self._transitions.succeed(self._attempt, result)
             case Failed(error):
                 self._transitions.fail(self._attempt, error)
             case Crashed(cause):

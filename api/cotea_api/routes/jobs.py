@@ -1,16 +1,31 @@
-from fastapi import APIRouter, BackgroundTasks, Response
-from fastapi.responses import JSONResponse
+from typing import Annotated
 
-from cotea_api.dependencies import PAGE_SIZE, BackendDep, Limit, Offset
+from fastapi import APIRouter, BackgroundTasks, Depends, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.sse import EventSourceResponse
+
+from cotea_api.dependencies import PAGE_SIZE, BackendDep, LastEventId, Limit, Offset, StreamsDep
+from cotea_api.events import Events
 from cotea_core.evaluation.report import Report
+from cotea_core.report_page import render_html
 from cotea_core.spec import JobSpec
-from cotea_jobs import jobs
 from cotea_jobs.dispatch import wake_workers
 from cotea_jobs.garbage import collect_garbage
 from cotea_jobs.job_log import list_entries
+from cotea_jobs.jobs import JOBS, find_report
 from cotea_jobs.views import JobView, LogEntryView, Page, Status
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+# The page shows users' text. Whatever that holds, it can run nothing and load nothing.
+_PAGE_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
+        "form-action 'none'; frame-ancestors 'self'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+}
 
 
 @router.get("")
@@ -19,56 +34,74 @@ def list_jobs(
 ) -> Page[JobView]:
     """Newest first."""
     with backend.database.read() as session:
-        return jobs.list_jobs(session, status, limit, offset)
+        return JOBS.page(session, status, limit, offset)
 
 
 @router.get("/{job_id}")
 def get_job(job_id: str, backend: BackendDep) -> JobView:
     with backend.database.read() as session:
-        return jobs.describe_job(session, jobs.find_job(session, job_id))
+        return JOBS.get(session, job_id)
+
+
+async def _events(job_id: str, streams: StreamsDep, last_event_id: LastEventId = 0) -> Events:
+    return await streams.open(JOBS, job_id, last_event_id)
+
+
+@router.get("/{job_id}/events", response_class=EventSourceResponse)
+async def follow_job(events: Annotated[Events, Depends(_events)]) -> Events:
+    """The `log` and `losses` so far and as they come, and the job as `status`, until it ends."""
+    async for event in events:
+        yield event
 
 
 @router.get("/{job_id}/spec", response_model=JobSpec)
 def get_spec(job_id: str, backend: BackendDep) -> Response:
     """The job as submitted, with its defaults filled in and its teachers' aliases resolved."""
     with backend.database.read() as session:
-        return JSONResponse(jobs.find_job(session, job_id).spec)
+        return JSONResponse(JOBS.find(session, job_id).documents.spec)
 
 
 @router.get("/{job_id}/report", response_model=Report)
 def get_report(job_id: str, backend: BackendDep) -> Response:
-    """The scores of both teachers and the student, in percent."""
+    """The verdict, and the scores of both teachers and the student, in percent."""
     with backend.database.read() as session:
-        return JSONResponse(jobs.find_report(session, job_id))
+        return JSONResponse(find_report(session, job_id))
+
+
+@router.get("/{job_id}/report.html", response_class=HTMLResponse)
+def get_report_page(job_id: str, backend: BackendDep) -> Response:
+    """The report as one page that needs no other file."""
+    with backend.database.read() as session:
+        report = find_report(session, job_id)
+    return HTMLResponse(render_html(Report.model_validate(report)), headers=_PAGE_HEADERS)
 
 
 @router.get("/{job_id}/logs")
 def get_logs(
     job_id: str, backend: BackendDep, limit: Limit = 500, offset: Offset = 0
 ) -> Page[LogEntryView]:
-    """What has happened to the job, oldest first. To follow it, pass `total` as `offset`."""
+    """What has happened to the job, oldest first."""
     with backend.database.read() as session:
-        return list_entries(session, jobs.find_job(session, job_id), limit, offset)
+        return list_entries(session, JOBS.find(session, job_id), limit, offset)
 
 
 @router.post("/{job_id}/cancel")
 def cancel_job(job_id: str, backend: BackendDep) -> JobView:
     with backend.database.write() as session:
-        return jobs.describe_job(session, jobs.cancel_job(session, job_id))
+        return JOBS.cancel(session, job_id)
 
 
 @router.post("/{job_id}/retry", status_code=202)
 def retry_job(job_id: str, backend: BackendDep, after: BackgroundTasks) -> JobView:
     """Continues a failed or cancelled job from its finished stages and last checkpoints."""
-    with backend.database.write() as session:
-        job = jobs.describe_job(session, jobs.retry_job(session, job_id))
     after.add_task(wake_workers, backend)
-    return job
+    with backend.database.write() as session:
+        return JOBS.retry(session, job_id)
 
 
 @router.delete("/{job_id}", status_code=204)
 def delete_job(job_id: str, backend: BackendDep) -> None:
     """Deletes a job that has ended, with its report, log and files. Its model stays."""
     with backend.database.write() as session:
-        jobs.delete_job(session, job_id)
+        JOBS.delete(session, job_id)
     collect_garbage(backend.database, backend.store)

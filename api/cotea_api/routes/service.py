@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client.exposition import choose_encoder
 
 from cotea_api.dependencies import BackendDep, LanesDep, MetricsDep, ServingDep
@@ -11,11 +11,6 @@ from cotea_jobs.presence import live_slots
 from cotea_jobs.views import Health, Methods, MethodView
 
 router = APIRouter(tags=["service"])
-
-
-@router.get("/", include_in_schema=False)
-async def front_page() -> RedirectResponse:
-    return RedirectResponse("docs")
 
 
 @router.get("/health", openapi_extra={"security": []})

@@ -23,7 +23,6 @@ from cotea_core.spec import JobSpec
 from cotea_jobs import jobs, references
 from cotea_jobs.backend import Backend
 from cotea_jobs.dispatch import wake_workers
-from cotea_jobs.storage.inputs import open_inputs
 from cotea_jobs.views import JobView
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -108,7 +107,7 @@ def _submit(backend: Backend, spec: JobSpec, submission: jobs.Submission | None)
     with _inputs(backend, spec) as (access, bundles):
         check_job(spec, access, bundles)
     with backend.database.write() as session:
-        return jobs.describe_job(session, jobs.create_job(session, spec, submission))
+        return jobs.create_job(session, spec, submission)
 
 
 def _validate(backend: Backend, spec: JobSpec, progress: Callable[[float], None]) -> Validation:
@@ -122,9 +121,7 @@ def _inputs(
     backend: Backend, spec: JobSpec
 ) -> AbstractContextManager[tuple[DataAccess, dict[str, Path]]]:
     models, datasets = references.named_models(spec), references.named_datasets(spec)
-    with backend.database.read() as session:
-        keys = references.input_keys(session, models, datasets)
-    return open_inputs(keys, backend.settings, backend.store)
+    return references.open_references(backend, models, datasets)
 
 
 def _digest(text: str) -> str:

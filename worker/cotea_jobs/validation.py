@@ -1,13 +1,13 @@
 """Rewrites pydantic's errors so that they name fields as the user wrote them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from cotea_core.errors import CoteaError, Problem
-from cotea_core.spec import JobSpec
+
+Body = TypeVar("Body", bound=BaseModel)
 
 _MOST_PROBLEMS = 50
 _PROBLEMS_IN_MESSAGE = 3
@@ -18,28 +18,29 @@ _MESSAGES = {
 }
 
 
-def parse_job(body: dict[str, Any]) -> JobSpec:
+def parse(schema: type[Body], body: object) -> Body:
     """Refuses a body in the words that the API would use."""
     try:
-        return JobSpec.model_validate(body)
+        return schema.model_validate(body)
     except ValidationError as invalid:
         errors = [error | {"loc": ("body", *error["loc"])} for error in invalid.errors()]
-        raise describe_invalid_request(RequestValidationError(errors, body=body)) from None
+        raise describe_invalid_request(errors, body) from None
 
 
-def describe_invalid_request(invalid: RequestValidationError) -> CoteaError:
+def describe_invalid_request(errors: Sequence[Any], body: object) -> CoteaError:
+    """Each error's `loc` starts with the part of the request, such as `body` or `query`."""
     problems: dict[str, Problem] = {}
-    for error in invalid.errors()[:_MOST_PROBLEMS]:
+    for error in errors[:_MOST_PROBLEMS]:
         kind, (place, *path) = error["type"], error["loc"]
         if kind == "json_invalid":
             cause = f"{error['ctx']['error']}, at character {path[0]}"
             return CoteaError("invalid_json", f"The body is not valid JSON: {cause}.")
-        if place == "body" and not path and not isinstance(invalid.body, dict):
+        if place == "body" and not path and not isinstance(body, dict):
             return CoteaError(
                 "invalid_json", "Send a JSON object, with `Content-Type: application/json`."
             )
         if place == "body":
-            path = _without_union_branches(path, invalid.body, is_missing=kind == "missing")
+            path = _without_union_branches(path, body, is_missing=kind == "missing")
         field = ".".join(map(str, path))
         message = _MESSAGES.get(kind) or error["msg"].removeprefix("Value error, ").rstrip(".")
         if field in problems:  # Each branch of a union has its say.

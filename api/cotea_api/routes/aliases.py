@@ -1,0 +1,41 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Path
+
+from cotea_api.dependencies import PAGE_SIZE, BackendDep, Limit, Offset
+from cotea_jobs import aliases
+from cotea_jobs.requests import AliasTarget
+from cotea_jobs.views import AliasView, Page
+
+router = APIRouter(prefix="/aliases", tags=["models"])
+
+AliasName = Annotated[str, Path(examples=["production"])]
+
+
+@router.get("")
+def list_aliases(
+    backend: BackendDep, limit: Limit = PAGE_SIZE, offset: Offset = 0
+) -> Page[AliasView]:
+    """By name."""
+    with backend.database.read() as session:
+        return aliases.list_aliases(session, limit, offset)
+
+
+@router.put("/{name}")
+def set_alias(name: AliasName, target: AliasTarget, backend: BackendDep) -> AliasView:
+    """Creates or moves an alias. Requests that name no model go to the alias `default`."""
+    with backend.database.write() as session:
+        return aliases.set_alias(session, name, target.model)
+
+
+@router.post("/{name}/rollback")
+def roll_back_alias(name: AliasName, backend: BackendDep) -> AliasView:
+    """Moves the alias to its `previous` model. A second call undoes the first."""
+    with backend.database.write() as session:
+        return aliases.roll_back_alias(session, name)
+
+
+@router.delete("/{name}", status_code=204)
+def delete_alias(name: AliasName, backend: BackendDep) -> None:
+    with backend.database.write() as session:
+        aliases.delete_alias(session, name)

@@ -1,0 +1,56 @@
+"""Evaluations: a stored model, applied to one manifest."""
+
+from sqlalchemy.orm import Session
+
+from cotea_jobs.attempt import SCORE_STAGE
+from cotea_jobs.backend import Backend
+from cotea_jobs.errors import Conflict
+from cotea_jobs.models import find_model
+from cotea_jobs.references import datasets_in, describe_origin
+from cotea_jobs.requests import EvaluationSpec
+from cotea_jobs.runs import Runs
+from cotea_jobs.tables import Documents, Job, Kind
+from cotea_jobs.views import EvaluationDetail, EvaluationView, Page, Status
+
+EVALUATIONS = Runs(Kind.EVALUATION, EvaluationView)
+
+
+def submit_evaluation(backend: Backend, spec: EvaluationSpec) -> EvaluationView:
+    with backend.database.write() as session:
+        return create_evaluation(session, spec)
+
+
+def create_evaluation(session: Session, spec: EvaluationSpec) -> EvaluationView:
+    model = find_model(session, spec.model)
+    data = describe_origin(session, spec.data)
+    job = Job(
+        summary={"task": model.info["task"], "model": model.id, "data": data},
+        documents=Documents(spec=spec.model_dump(mode="json") | {"model": model.id}),
+        models=[model.id],
+        datasets=datasets_in(spec.data),
+    )
+    return EVALUATIONS.describe(session, EVALUATIONS.queue(session, job, {SCORE_STAGE: ()}))
+
+
+def list_evaluations(
+    session: Session, status: Status | None, model: str | None, limit: int, offset: int
+) -> Page[EvaluationView]:
+    if model is None:
+        return EVALUATIONS.page(session, status, limit, offset)
+    is_of_model = Job.summary["model"].as_string() == find_model(session, model).id
+    return EVALUATIONS.page(session, status, limit, offset, is_of_model)
+
+
+def detail_evaluation(session: Session, evaluation_id: str) -> EvaluationDetail:
+    job = EVALUATIONS.find(session, evaluation_id)
+    view = EVALUATIONS.describe(session, job)
+    return EvaluationDetail.model_validate(dict(view) | (job.documents.report or {}))
+
+
+def predictions_key(session: Session, evaluation_id: str) -> str:
+    """Of the folder that holds its files."""
+    job = EVALUATIONS.find(session, evaluation_id)
+    if (key := job.stages[-1].output_key) is None:
+        message = f"It has predictions once it has succeeded. Its status is {job.status}."
+        raise Conflict("no_predictions", message)
+    return key

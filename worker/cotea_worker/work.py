@@ -1,0 +1,35 @@
+"""What each stage asks of the core, and what the database is told of it. Imports torch."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cotea_core.pipeline import run_stage
+from cotea_core.spec import JobSpec
+from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, StageContext
+from cotea_jobs.attempt import EXPORT_STAGE, Result
+from cotea_jobs.models import inspect_bundle
+
+
+def do_work(
+    stage: str,
+    spec: dict[str, Any],
+    inputs: Mapping[str, Path],
+    output: Path,
+    context: StageContext,
+) -> tuple[Path, Result | None]:
+    """Gives the folder to store and, from a last stage, the result."""
+    run_stage(stage, JobSpec.model_validate(spec), inputs, output, context)
+    return _exported(output) if stage == EXPORT_STAGE else (output, None)
+
+
+def _exported(output: Path) -> tuple[Path, Result]:
+    report = json.loads((output / REPORT_FILE).read_bytes())
+    summary = {
+        "metric": report["metric"],
+        "scores": report["scores"]["student"],
+        "estimated_target": report["verdict"]["estimated_target"],
+    }
+    bundle = output / BUNDLE_FOLDER
+    return bundle, Result(report, summary, inspect_bundle(bundle))
