@@ -1,17 +1,51 @@
-"""A bundle's description. No torch."""
+"""A bundle's description. It needs pydantic alone."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from cotea_core.errors import CoteaError
 from cotea_core.networks.architecture import Architecture
 from cotea_core.presets import TaskName
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO_FILE = "bundle.json"
 WEIGHTS_FILE = "model.safetensors"
+SCALES_FILE = "int8.safetensors"
+
+Precision = Literal["int8", "bf16", "fp32"]
+
+
+class Runtime(BaseModel, frozen=True):
+    """A way to run a network."""
+
+    engine: Literal["openvino", "torch"]
+    device: str
+    precision: Precision
+    floats: Literal["bf16", "fp32"] = Field(description="The format of all that is not in int8.")
+
+
+class Trial(BaseModel, frozen=True):
+    """A lower precision, compared with fp32 on training images that calibration did not see."""
+
+    runtime: Runtime
+    images: int
+    agreement: float = Field(description="In percent of the images, or of their pixels.")
+    close_call: float = Field(
+        description="An image whose two best logits lie closer than this is answered in fp32."
+    )
+    close_calls: float = Field(description="In percent of the images.")
+    passed: bool
+
+
+class Served(BaseModel, frozen=True):
+    """What answers /predict on the kind of machine that exported the model."""
+
+    precision: Precision = "fp32"
+    agreement: float | None = Field(None, description="With fp32, in percent. Null for fp32.")
+    summary: str = Field("Served in fp32.", description="The same in words, with the reason.")
+    trials: list[Trial] = Field([], description="Any machine uses one that passed, or else fp32.")
 
 
 class _Versioned(BaseModel, frozen=True):
@@ -24,7 +58,9 @@ class BundleInfo(_Versioned, frozen=True):
     architecture: Architecture
     """Also fixes the preprocessing; the normalisation's constants are among the weights."""
     weights_sha256: str
+    served: Served = Served()
     provenance: dict[str, Any]
+    """The settings, versions and data hashes that made it, and how it scored."""
 
     @property
     def backbone(self) -> str:
