@@ -5,6 +5,17 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from cotea_core.data.summary import DataSummary
+from cotea_core.evaluation.findings import (
+    LISTED_CLASSES,
+    Domain,
+    ModelName,
+    Pictures,
+    TeacherGroups,
+    Training,
+    Unlabelled,
+)
+from cotea_core.evaluation.measurement import Interval, Measurement, MetricName
+from cotea_core.inference.bundle_info import Served
 
 
 class DomainScores(BaseModel):
@@ -46,9 +57,24 @@ class Verdict(BaseModel):
 
 
 class Report(BaseModel):
-    metric: Literal["accuracy"]
+    metric: MetricName
     verdict: Verdict
     scores: ModelScores
     classes: list[str]
     data: DataSummary
     settings: dict[str, Any] = Field(description="With the data's hashes, they reproduce the run.")
+    measured: dict[Domain, dict[ModelName, Measurement]] = Field(
+        {},
+        description="`scores` in full, for the domains that have labels. Beyond "
+        f"{LISTED_CLASSES} classes, `per_class` lists the student's weakest.",
+    )
+    gain: dict[Domain, Interval] = Field(
+        {}, description="The student's score less the source teacher's, on the same images."
+    )
+    teacher_groups: dict[Domain, TeacherGroups] = Field(
+        {}, description="The test images, or their pixels, by what the teachers make of them."
+    )
+    served: Served | None = None
+    unlabelled: Unlabelled | None = None
+    training: dict[ModelName, Training] = {}
+    pictures: Pictures | None = None

@@ -35,8 +35,8 @@ def summarise(
 ) -> Measurement:
     """Of one test set, or of several as one domain. `listed` limits the classes' own scores."""
     kind = type(domains[0])
-    cells = Cells(*map(np.concatenate, zip(*(each.cells() for each in domains), strict=True)))
-    right, true, predicted = class_totals(cells, len(classes))
+    cells = _pooled(domains)
+    right, true, predicted = _class_totals(cells, len(classes))
     per_class = [
         ClassResult(
             label=classes[index],
@@ -56,7 +56,18 @@ def summarise(
     )
 
 
-def class_totals(cells: Cells, classes: int) -> np.ndarray:
+def weakest_classes(domains: Sequence[Tally], classes: int, most: int) -> list[int]:
+    """Those with the lowest scores, in the classes' order. Absent ones are the last to be taken."""
+    scores = map(type(domains[0]).class_score, *_class_totals(_pooled(domains), classes))
+    order = np.argsort([np.inf if score is None else score for score in scores], stable=True)
+    return sorted(order[:most].tolist())
+
+
+def _pooled(domains: Sequence[Tally]) -> Cells:
+    return Cells(*map(np.concatenate, zip(*(each.cells() for each in domains), strict=True)))
+
+
+def _class_totals(cells: Cells, classes: int) -> np.ndarray:
     """Three rows: how often each class was got right, was the truth, and was predicted."""
     right = cells.counts * (cells.truth == cells.predicted)
     parts = (cells.truth, right), (cells.truth, cells.counts), (cells.predicted, cells.counts)

@@ -9,16 +9,19 @@ from cotea_core.evaluation.report import ModelScores, Verdict
 from cotea_core.evaluation.verdict import Evidence, reach_verdict
 from cotea_core.hardware import place
 from cotea_core.pipeline.stage import Stage
+from cotea_core.training.progress import Progress
 from cotea_core.training.scan import evaluating, scan
 
 
-def judge(stage: Stage, scores: ModelScores) -> Verdict:
+def judge(stage: Stage, scores: ModelScores, progress: Progress) -> Verdict:
     before, after = scores.source_teacher.source, scores.student.source
     source_change = None if before is None or after is None else after - before
-    return _JUDGES[stage.spec.task](stage, after, source_change)
+    return _JUDGES[stage.spec.task](stage, after, source_change, progress)
 
 
-def _judge_labels(stage: Stage, on_source: float | None, source_change: float | None) -> Verdict:
+def _judge_labels(
+    stage: Stage, on_source: float | None, source_change: float | None, progress: Progress
+) -> Verdict:
     """Through the source teacher's backbone or, where that is stored, the student's untrained."""
     teacher = stage.model("source_teacher")
     trained_here = teacher.notes.method is not None
@@ -28,7 +31,7 @@ def _judge_labels(stage: Stage, on_source: float | None, source_change: float | 
         network.load_state_dict(teacher.weights())
     source_rows = data.source_sample(SAMPLE_SIZE)
     target_rows = np.arange(min(len(data.target), SAMPLE_SIZE))
-    source_span, target_span, _ = stage.progress.split(2, 2, 1)
+    source_span, target_span = progress.split(1, 1)
     with evaluating(place(network, stage.device)):
         source = scan(network.embed, data.source, source_span, source_rows).cpu()
         target = scan(network.embed, data.target, target_span, target_rows).cpu()
@@ -41,7 +44,9 @@ def _judge_labels(stage: Stage, on_source: float | None, source_change: float | 
     return reach_verdict(evidence, source_change, stage.choice)
 
 
-def _judge_masks(stage: Stage, on_source: float | None, source_change: float | None) -> Verdict:
+def _judge_masks(
+    stage: Stage, on_source: float | None, source_change: float | None, progress: Progress
+) -> Verdict:
     student, teacher = stage.model("student"), stage.model("source_teacher")
     evidence = MaskEvidence(
         (student.outputs("source_test"), teacher.outputs("source_test")),

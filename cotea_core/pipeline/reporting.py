@@ -1,53 +1,99 @@
-"""A job's report, from what its stages left. The only code that reads test labels."""
+"""A job's report, from what its stages left."""
 
+import math
+import platform
+from collections.abc import Mapping
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
 
+from cotea_core.data.splits import SplitName
+from cotea_core.evaluation.findings import MODELS, Domain, LossCurves, ModelName, Training
+from cotea_core.evaluation.measurement import Measurement
+from cotea_core.evaluation.metrics import METRICS
 from cotea_core.evaluation.report import DomainScores, ModelScores, Report
-from cotea_core.evaluation.scores import measure
-from cotea_core.pipeline.folders import ModelFolder
+from cotea_core.pipeline.folders import ModelNotes
 from cotea_core.pipeline.judging import judge
+from cotea_core.pipeline.measuring import TestResults, watch_on_target
 from cotea_core.pipeline.stage import Stage
-from cotea_core.tasks.answers import ANSWERS
+from cotea_core.training.loss_log import Curve
+from cotea_core.training.progress import Progress
+
+_CURVE_POINTS = 60
+_LIBRARIES = ("cotea-ude", "torch", "torchvision", "timm", "numpy", "pillow")
 
 
-def build_report(stage: Stage) -> Report:
-    prepared = stage.prepared
-    scores = {name: _scores(stage, stage.model(name)) for name in ModelScores.model_fields}
+def build_report(
+    stage: Stage,
+    student_outputs: Mapping[SplitName, np.ndarray] | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """`student_outputs` stand in for the student's own on those splits: the served model's."""
+    data = stage.prepared.data
+    outputs = {
+        model: {split: np.asarray(stage.model(model).outputs(split)) for split in data.splits}
+        for model in MODELS
+    }
+    outputs["student"] |= student_outputs or {}
+    testing, judging, watching, _ = (progress or stage.progress).split(2, 3, 1, 3)
+
+    results = TestResults(stage, outputs, testing)
+    measured = results.measurements()
+    scores = ModelScores(**{model: _scores(measured, model) for model in MODELS})
+    verdict = judge(stage, scores, judging)
+    behaviour = watch_on_target(stage, outputs, watching)
+    in_source = data.summary.splits["source_train"].per_class or {}
     return Report(
-        metric="accuracy",
-        verdict=judge(stage, ModelScores(**scores)),
-        scores=ModelScores(**scores),
-        classes=prepared.data.classes,
-        data=prepared.data.summary,
+        metric=METRICS[stage.spec.task].metric,
+        verdict=verdict,
+        scores=scores,
+        classes=data.classes,
+        data=data.summary,
         settings=_settings(stage),
+        measured=measured,
+        gain=results.gains(),
+        teacher_groups=results.teacher_groups(),
+        unlabelled=behaviour.summary(np.array([in_source.get(name, 0) for name in data.classes])),
+        training={model: _training(stage.model(model).notes) for model in MODELS},
     )
 
 
-def _scores(stage: Stage, model: ModelFolder) -> DomainScores:
-    prepared, answers = stage.prepared, ANSWERS[stage.spec.task]
-    found = []
-    for split in ("source_test", "target_test"):
-        if split not in prepared.data.splits:
-            found.append(None)
-            continue
-        pairs = zip(prepared.truth(split), model.outputs(split), strict=True)
-        pairs = ((truth, answers.predicted(kept, np.shape(truth))) for truth, kept in pairs)
-        found.append(measure(stage.spec.task, prepared.data.classes, pairs).score)
-    source, target = found
+def _scores(measured: dict[Domain, dict[ModelName, Measurement]], model: ModelName) -> DomainScores:
+    found = {domain: models[model].score for domain, models in measured.items()}
     return DomainScores(
-        source=source, target=target, expanded=None if None in found else sum(found) / 2
+        source=found.get("source"), target=found.get("target"), expanded=found.get("expanded")
+    )
+
+
+def _training(notes: ModelNotes) -> Training:
+    curves = {run: _thinned(curve) for run, curve in notes.curves.items() if curve}
+    return Training(method=notes.method, params=notes.params, curves=curves)
+
+
+def _thinned(curve: Curve) -> LossCurves:
+    """A long run logs many points. They are averaged in groups."""
+    size = math.ceil(len(curve) / _CURVE_POINTS)
+    groups = [curve[start : start + size] for start in range(0, len(curve), size)]
+    terms = dict.fromkeys(term for point in curve for term in point if term != "step")
+
+    def mean(group: Curve, term: str) -> float | None:
+        values = [point[term] for point in group if term in point]
+        return float(f"{np.mean(values):.4g}") if values else None
+
+    return LossCurves(
+        steps=[int(group[-1]["step"]) for group in groups],
+        terms={term: [mean(group, term) for group in groups] for term in terms},
     )
 
 
 def _settings(stage: Stage) -> dict[str, Any]:
     """What reproduces the run, given the data."""
+    versions = {name: _version(name) for name in _LIBRARIES}
     return {
         "job": stage.spec.model_dump(mode="json", exclude={"source", "target"}),
         "plan": stage.prepared.plan.model_dump(mode="json"),
-        "versions": {name: _version(name) for name in ("cotea-ude", "torch", "timm", "pillow")},
+        "versions": {**versions, "python": platform.python_version()},
     }
 
 

@@ -1,0 +1,218 @@
+"""The report's pictures: some of a job's images, with what each model made of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from cotea_core.data.images import Size, load_sizes
+from cotea_core.data.labels import IGNORE
+from cotea_core.data.splits import UNLABELLED, SplitName
+from cotea_core.errors import CoteaError
+from cotea_core.evaluation.findings import MODELS, Answer, Example, ModelName, Pictures
+from cotea_core.evaluation.grad_cam import GradCam
+from cotea_core.evaluation.thumbnails import fitted, jpeg_text, with_heat
+from cotea_core.evaluation.unlabelled import Behaviour
+from cotea_core.hardware import place
+from cotea_core.networks.architecture import Architecture
+from cotea_core.networks.backbones import cut_backbone
+from cotea_core.pipeline.measuring import Outputs, chances
+from cotea_core.pipeline.stage import Stage
+from cotea_core.pipeline.teachers import load_teacher
+from cotea_core.tasks.answers import ANSWERS
+from cotea_core.tasks.colours import class_colours, overlay
+from cotea_core.training.progress import Progress
+
+_TRIES_PER_PICTURE = 3
+
+
+@dataclass(frozen=True)
+class _Shot:
+    split: SplitName
+    row: int
+    name: str
+    thumbnail: Image.Image
+    pixels: dict[Size, np.ndarray]
+
+
+class _Album:
+    """Chooses and reads the images. A task's subclass draws the models' answers on them."""
+
+    side: ClassVar[int]
+    from_source: ClassVar[int]
+    from_target: ClassVar[int]
+    hardest: ClassVar[int]
+
+    def __init__(self, stage: Stage, outputs: Outputs, progress: Progress) -> None:
+        self.stage, self.outputs, self.progress = stage, outputs, progress
+        self.data = stage.prepared.data
+        self.notes: dict[str, None] = {}
+        self.legend: dict[str, tuple[int, int, int]] = {}
+        twins = stage.model("target_teacher") == stage.model("source_teacher")
+        self.models = [model for model in MODELS if not (twins and model == "target_teacher")]
+
+    def pictures(self, behaviour: Behaviour) -> Pictures:
+        drawn = self._drawn("source_test", "source_train", self.from_source)
+        drawn += self._drawn("target_test", UNLABELLED, self.from_target)
+        ranked_by, rows = behaviour.hardest()
+        hardest = self._read(UNLABELLED, rows, self.hardest)
+        examples = [self._example(shot) for shot in drawn]
+        self.explain(drawn, examples)
+        return Pictures(
+            examples=examples,
+            hardest=[self._example(shot) for shot in hardest],
+            hardest_by=ranked_by,
+            legend={name: self.legend[name] for name in self.data.classes if name in self.legend},
+            notes=list(self.notes),
+        )
+
+    def answer(self, shot: _Shot, kept: np.ndarray) -> Answer:
+        raise NotImplementedError
+
+    def true_answer(self, shot: _Shot, truth: np.ndarray) -> Answer:
+        raise NotImplementedError
+
+    def explain(self, shots: Sequence[_Shot], examples: Sequence[Example]) -> None:
+        """Adds to `examples` whatever needs the networks themselves."""
+
+    def input_sizes(self) -> list[Size]:
+        return []
+
+    def _drawn(self, split: SplitName, otherwise: SplitName, wanted: int) -> list[_Shot]:
+        split = split if split in self.data.splits else otherwise
+        rng = np.random.default_rng(self.stage.spec.seed)
+        return self._read(split, rng.permutation(self.data.summary.splits[split].images), wanted)
+
+    def _read(self, split: SplitName, rows: Iterable[int], wanted: int) -> list[_Shot]:
+        shots: list[_Shot] = []
+        names, square = self.data.names(split), (2 * self.side, 2 * self.side)
+        for row in map(int, islice(rows, _TRIES_PER_PICTURE * wanted)):
+            self.progress.advance(0)
+            try:
+                content = self.data.read_image(split, row, self.stage.context.access)
+                loaded = load_sizes(content, [square, *self.input_sizes()])
+            except CoteaError:
+                self.notes[
+                    "Some images were moved or changed during the job, and are left out."
+                ] = None
+                continue
+            large, size = loaded[square]
+            thumbnail = Image.fromarray(large).resize(fitted(size, self.side)[::-1])
+            pixels = {size: decoded.pixels for size, decoded in loaded.items()}
+            shots.append(_Shot(split, row, names[row], thumbnail, pixels))
+            if len(shots) == wanted:
+                break
+        return shots
+
+    def _example(self, shot: _Shot) -> Example:
+        truth = (
+            None if shot.split == UNLABELLED else self.stage.prepared.truth(shot.split)[shot.row]
+        )
+        return Example(
+            name=shot.name,
+            split=shot.split,
+            jpeg=jpeg_text(shot.thumbnail),
+            truth=None if truth is None else self.true_answer(shot, truth),
+            answers={
+                model: self.answer(shot, self.outputs[model][shot.split][shot.row])
+                for model in self.models
+            },
+        )
+
+
+class _HeatAlbum(_Album):
+    side, from_source, from_target, hardest = 176, 2, 4, 8
+
+    def answer(self, shot: _Shot, kept: np.ndarray) -> Answer:
+        confidence = 100 * float(chances(self.stage, kept[None]).max())
+        return Answer(label=self.data.classes[kept.argmax()], confidence=round(confidence, 2))
+
+    def true_answer(self, shot: _Shot, truth: np.ndarray) -> Answer:
+        return Answer(label=self.data.classes[truth])
+
+    def input_sizes(self) -> list[Size]:
+        return [self._architecture(model).input_size for model in self.models]
+
+    def explain(self, shots: Sequence[_Shot], examples: Sequence[Example]) -> None:
+        cams: dict[Architecture, GradCam] = {}
+        for done, model in enumerate(self.models if shots else []):
+            self.progress.advance(done / len(self.models))
+            missing = f"The {model.replace('_', ' ')} has no Grad-CAM"
+            if self.stage.model(model).notes.method is None:
+                self.notes[
+                    f"{missing}: it is a stored model, of which a job keeps only the outputs."
+                ] = None
+                continue
+            architecture = self._architecture(model)
+            if architecture not in cams:
+                cams[architecture] = self._cam(architecture, shots)
+            classes = [self.outputs[model][shot.split][shot.row].argmax() for shot in shots]
+            heat = cams[architecture].heat(
+                self._network(model), torch.tensor(classes, device=self.stage.device)
+            )
+            if heat is None:
+                self.notes[f"{missing}: {architecture.backbone} has no layer to read it at."] = None
+                continue
+            for shot, example, each in zip(shots, examples, heat.cpu().numpy(), strict=True):
+                example.answers[model].jpeg = jpeg_text(with_heat(shot.thumbnail, each))
+
+    def _cam(self, architecture: Architecture, shots: Sequence[_Shot]) -> GradCam:
+        device = self.stage.device
+        pixels = np.stack([shot.pixels[architecture.input_size] for shot in shots])
+        trunk = (
+            nn.Identity()
+            if architecture.cut_at_pixels
+            else cut_backbone(architecture, pretrained=True)[0]
+        )
+        return GradCam(
+            place(trunk, device),
+            torch.tensor(pixels, device=device),
+            holds_backbone=architecture.trainable_blocks == 0,
+        )
+
+    def _network(self, model: ModelName) -> nn.Module:
+        folder = self.stage.model(model)
+        if model != "student":
+            return load_teacher(self.stage, folder)
+        network = self.stage.setup("student", pretrained=False).new_network()
+        network.load_state_dict(folder.weights())
+        return place(network, self.stage.device)
+
+    def _architecture(self, model: ModelName) -> Architecture:
+        plan = self.stage.prepared.plan
+        return (plan.student if model == "student" else plan.teachers).architecture
+
+
+class _MaskAlbum(_Album):
+    side, from_source, from_target, hardest = 320, 1, 2, 2
+
+    def answer(self, shot: _Shot, kept: np.ndarray) -> Answer:
+        return self._painted(shot, ANSWERS["segmentation"].predicted(kept, kept.shape[:2]))
+
+    def true_answer(self, shot: _Shot, truth: np.ndarray) -> Answer:
+        return self._painted(shot, truth)
+
+    def _painted(self, shot: _Shot, mask: np.ndarray) -> Answer:
+        """Painted large and then shrunk, so that thin structures fade instead of breaking up."""
+        size = (2 * self.side, 2 * self.side)
+        photo = shot.pixels[size]
+        mask = np.asarray(Image.fromarray(mask).resize(size, Image.Resampling.NEAREST))
+        painted = np.where((mask == IGNORE)[..., None], photo, np.asarray(overlay(photo, mask)))
+        colours = class_colours(len(self.data.classes))
+        for index in np.flatnonzero(np.bincount(mask.ravel())[: len(colours)]):
+            self.legend[self.data.classes[index]] = tuple(colours[index].tolist())
+        return Answer(jpeg=jpeg_text(Image.fromarray(painted).resize(shot.thumbnail.size)))
+
+
+_ALBUMS = {"classification": _HeatAlbum, "segmentation": _MaskAlbum}
+
+
+def take_pictures(
+    stage: Stage, outputs: Outputs, behaviour: Behaviour, progress: Progress
+) -> Pictures:
+    return _ALBUMS[stage.spec.task](stage, outputs, progress).pictures(behaviour)
