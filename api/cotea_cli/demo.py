@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
@@ -10,46 +11,56 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rich.console import Console
-
 from cotea_cli.children import Child, exit_on_signals
-from cotea_cli.display import follow, score_table
+from cotea_cli.display import show_report
+from cotea_cli.runs import follow
+from cotea_cli.terminal import Terminal
 from cotea_client import Client, ServerError
+from cotea_client.client import DEFAULT_URL
 from cotea_core.demo import CREDIT, DEMO_JOB, write_demo_data
 from cotea_core.errors import CoteaError
-from cotea_jobs.views import Failure, Status
+from cotea_core.inference.predictions import Prediction
+from cotea_jobs.views import Status
 
 _START_SECONDS = 120
 _LOG_FILE = "server.log"
 
 
 def demo(options: Namespace) -> int:
-    console = Console(markup=False, highlight=False)
-    console.print(f"{CREDIT}\n", style="dim")
+    terminal = Terminal(options)
+    for line in CREDIT.splitlines():
+        terminal.note(line, "dim")
     if options.write_data:
-        _write_data(console, options.write_data)
+        _write_data(terminal, options.write_data)
         return 0
 
     exit_on_signals()
     port = options.port or _free_port()
     url = f"http://127.0.0.1:{port}"
-    with TemporaryDirectory(prefix="cotea-demo-") as folder, Client(url) as client:
+    with TemporaryDirectory(prefix="cotea-demo-") as folder, Client(url, api_key="") as client:
         scratch = Path(folder)
         with _server(scratch, port) as server:
             write_demo_data(scratch / "data")
             _wait_until_serving(client, server, scratch / _LOG_FILE)
-            console.print(f"The service is at {url}\n")
-            _train_and_predict(console, client, scratch / "data")
+            terminal.say(f"The service is at {url}")
+            job = _train(terminal, client)
+            _predict(terminal, client, scratch / "data")
+            page = client.download_report(job, options.report)
+            terminal.say()
+            terminal.say(f"Open the whole report in a browser: {page.resolve().as_uri()}", "bold")
             if options.serve:
-                console.print(f"\nTry {url}/docs, with the images in {scratch / 'data'}.")
-                console.print("Ctrl-C stops the service, and removes its files.")
+                terminal.say(f"The dashboard is at {url}/ and the API's docs at {url}/docs.")
+                terminal.say(f"Try them with the images in {scratch / 'data'}.")
+                terminal.say("Ctrl-C stops the service, and removes its files.")
+                sys.stdout.flush()
                 server.process.wait()
             else:
-                console.print("\n`cotea demo --serve` keeps the service running, to try its API.")
+                terminal.say("For the dashboard, run `cotea demo --serve`, which keeps serving,")
+                terminal.say(f"or `cotea serve` on your own images, and open {DEFAULT_URL}/.")
     return 0
 
 
-def _write_data(console: Console, folder: Path) -> None:
+def _write_data(terminal: Terminal, folder: Path) -> None:
     job_file = folder / "job.json"
     try:
         write_demo_data(folder)
@@ -57,28 +68,34 @@ def _write_data(console: Console, folder: Path) -> None:
             print(json.dumps(DEMO_JOB, indent=2), file=file)
     except OSError as error:
         raise CoteaError("cannot_write", f"Cannot write to {folder}: {error.strerror}.") from error
-    console.print(f"Start `cotea serve --data-root {folder}`, then POST {job_file} to /jobs.")
+    terminal.say(f"Run `cotea train {job_file}`, or `cotea submit {job_file}` with a server.")
 
 
-def _train_and_predict(console: Console, client: Client, data: Path) -> None:
-    console.print("POST /jobs", style="bold")
-    console.print(f"{json.dumps(DEMO_JOB)}\n")
-    job = follow(console, client.watch(client.submit(DEMO_JOB).id))
+def _train(terminal: Terminal, client: Client) -> str:
+    terminal.say()
+    terminal.say("POST /jobs", "bold")
+    terminal.say(json.dumps(DEMO_JOB))
+    job = follow(terminal, client.watch(client.submit(DEMO_JOB).id))
     if job.status != Status.SUCCEEDED:
         cause = job.error.message if job.error else f"It was {job.status}."
         raise CoteaError("demo_failed", f"The job did not succeed. {cause}")
 
-    console.print(f"\nGET /jobs/{job.id}/report", style="bold")
-    console.print(score_table(client.report(job.id)))
-    console.print("No label of the target was used in training. Expanded is the mean of the two.")
+    terminal.say()
+    terminal.say(f"GET /jobs/{job.id}/report", "bold")
+    show_report(terminal, client.report(job.id))
+    terminal.say("No label of the target was used in training. Expanded is the mean of the two.")
+    return job.id
 
-    console.print("\nPOST /predict", style="bold")
+
+def _predict(terminal: Terminal, client: Client, data: Path) -> None:
+    terminal.say()
+    terminal.say("POST /predict", "bold")
     classes = sorted((data / DEMO_JOB["target"]["test"]).iterdir())
     images = [min(folder.iterdir()) for folder in classes[:3]]
     for image, result in zip(images, client.predict(*images).predictions, strict=True):
-        if isinstance(result, Failure):
-            raise CoteaError(result.error.code, result.error.message)
-        console.print(f"{image.relative_to(data)} is a {result.label} ({result.confidence:.0%})")
+        if not isinstance(result, Prediction):
+            raise CoteaError("demo_failed", f"{image.name} got no label: {result}")
+        terminal.say(f"{image.relative_to(data)} is a {result.label} ({result.confidence:.0%})")
 
 
 @contextmanager

@@ -1,58 +1,59 @@
-"""Jobs, reports and dry runs, on a terminal."""
+"""Reports, evaluations and dry runs, on a terminal."""
 
-from collections.abc import Iterable, Sequence
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
-from rich.table import Table
-
+from cotea_cli.terminal import Terminal
+from cotea_cli.wording import counted, figure
 from cotea_core.data.splits import field_of
 from cotea_core.data.summary import DataSummary, Validation
-from cotea_core.errors import Problem
 from cotea_core.evaluation.report import Report
-from cotea_jobs.text import printable
-from cotea_jobs.views import JobView, StageView, Status
+from cotea_jobs.views import EvaluationDetail
 
 _MOST_CLASSES_SHOWN = 50
 
 
-def follow(console: Console, updates: Iterable[JobView]) -> JobView:
-    """Draws a bar per stage until the updates end, and returns the last."""
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=30),
-        TaskProgressColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
+def show_report(terminal: Terminal, report: Report) -> None:
+    verdict = report.verdict
+    terminal.say(verdict.summary, "bold")
+    for caution in verdict.warnings:
+        terminal.say(f"warning: {caution.message}", "yellow")
+    terminal.say()
+    terminal.table(
+        (f"{report.metric}, %", ">source", ">target", ">expanded"),
+        (
+            (name.replace("_", " "), *map(figure, (each.source, each.target, each.expanded)))
+            for name, each in report.scores
+        ),
     )
-    bars: dict[str, TaskID] = {}
-    with Progress(*columns, console=console, refresh_per_second=4) as progress:
-        for job in updates:
-            for stage in job.stages:
-                if stage.name not in bars:
-                    bars[stage.name] = progress.add_task(stage.name, total=1, note="")
-                progress.update(bars[stage.name], completed=stage.progress, note=_note(stage))
-    return job
 
 
-def score_table(report: Report) -> Table:
-    table = Table(f"{report.metric}, %")
-    domains = ("source", "target", "expanded")
-    for domain in domains:
-        table.add_column(domain, justify="right")
-    for name, scores in report.scores:
-        values = (getattr(scores, domain) for domain in domains)
-        table.add_row(
-            name.replace("_", " "),
-            *("-" if value is None else f"{value:.1f}" for value in values),
-            style="bold" if name == "student" else None,
-        )
-    return table
+def show_evaluation(terminal: Terminal, evaluation: EvaluationDetail) -> None:
+    images, measured = counted(evaluation.images or 0, "image"), evaluation.measurement
+    for warning in evaluation.warnings:
+        terminal.say(f"warning: {warning}", "yellow")
+    if measured is None:
+        terminal.say(f"{evaluation.model} predicted {images}. None has a label to score it on.")
+        return
+    interval = f" (95% interval {figure(measured.low)} to {figure(measured.high)})"
+    terminal.say(
+        f"{measured.metric} {measured.score:.1f}%{'' if measured.low is None else interval}, "
+        f"on {measured.images:,} of {images}, for {evaluation.model}",
+        "bold",
+    )
+    terminal.say()
+    present = [each for each in measured.per_class if each.score is not None]
+    if len(present) > _MOST_CLASSES_SHOWN:
+        present = sorted(present, key=lambda each: each.score or 0)[:_MOST_CLASSES_SHOWN]
+        terminal.say(f"The {_MOST_CLASSES_SHOWN} weakest classes; --json has them all.")
+    counts = (">pixels", ">IoU") if measured.metric == "miou" else (">images", ">recall")
+    terminal.table(
+        ("class", *counts, ">precision"),
+        ((c.label, f"{c.support:,}", figure(c.score), figure(c.precision)) for c in present),
+    )
 
 
-def show_validation(console: Console, result: Validation) -> None:
+def show_validation(terminal: Terminal, result: Validation) -> None:
     summary = result.summary
     if summary.splits:
-        console.print(_count_table(summary))
+        _show_counts(terminal, summary)
     notes = [*summary.warnings, *(f"{each.field}: {each.message}" for each in result.skipped)]
     notes += [
         f"{found.images:,} images of {field_of(found.test)} are also in {field_of(found.train)}, "
@@ -62,35 +63,21 @@ def show_validation(console: Console, result: Validation) -> None:
     if summary.source_test_held_out:
         notes.append("source.test is held out of source.train.")
     for note in notes:
-        console.print(printable(f"note: {note}"), style="yellow", soft_wrap=True)
-    show_problems(console, result.problems)
+        terminal.say(f"note: {note}", "yellow")
+    for problem in result.problems:
+        terminal.say(f"{problem.field or 'job'}: {problem.message} [{problem.code}]", "red")
+    total = counted(len(result.problems), "problem") if result.problems else "No problems"
+    terminal.say(f"{total}.", "bold")
 
 
-def show_problems(console: Console, problems: Sequence[Problem]) -> None:
-    for problem in problems:
-        line = f"{problem.field or 'job'}: {problem.message} [{problem.code}]"
-        console.print(printable(line), style="red", soft_wrap=True)
-    count = len(problems)
-    console.print(f"{count or 'No'} problem{'' if count == 1 else 's'}.", style="bold")
-
-
-def _count_table(summary: DataSummary) -> Table:
-    table = Table("images")
-    for split in summary.splits:
-        table.add_column(field_of(split), justify="right")
+def _show_counts(terminal: Terminal, summary: DataSummary) -> None:
     splits = summary.splits.values()
-    for name in summary.classes[:_MOST_CLASSES_SHOWN]:
-        counts = ("-" if s.per_class is None else f"{s.per_class.get(name, 0):,}" for s in splits)
-        table.add_row(printable(name), *counts)
+    rows = [
+        (name, *("-" if s.per_class is None else f"{s.per_class.get(name, 0):,}" for s in splits))
+        for name in summary.classes[:_MOST_CLASSES_SHOWN]
+    ]
     if (more := len(summary.classes) - _MOST_CLASSES_SHOWN) > 0:
-        table.add_row(f"{more:,} more, in --json")
-    table.add_row("all", *(f"{split.images:,}" for split in splits), style="bold")
-    return table
-
-
-def _note(stage: StageView) -> str:
-    if stage.status == Status.SUCCEEDED and stage.started_at and stage.finished_at:
-        return f"took {(stage.finished_at - stage.started_at).total_seconds():.0f} s"
-    if stage.status == Status.RUNNING and stage.eta_seconds is not None:
-        return f"{stage.eta_seconds:.0f} s left"
-    return stage.status
+        rows.append((f"{more:,} more, in --json", *("" for _ in splits)))
+    rows.append(("all", *(f"{split.images:,}" for split in splits)))
+    terminal.table(("images", *(f">{field_of(split)}" for split in summary.splits)), rows)
+    terminal.say()

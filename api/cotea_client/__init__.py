@@ -1,5 +1,6 @@
 """A typed client for the HTTP API."""
 
-from cotea_client.client import Client, ServerError
+from cotea_client.client import Client
+from cotea_client.connection import ServerError
 
 __all__ = ["Client", "ServerError"]

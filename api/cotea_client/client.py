@@ -1,17 +1,18 @@
 """A method per route."""
 
-import json
-import shutil
-import time
-from collections.abc import Iterator, Mapping
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, Self, TypeVar
-from urllib.parse import quote
+from typing import Any, Literal, Self
 
-import httpx
-from pydantic import BaseModel, ValidationError
-
+from cotea_client import following
+from cotea_client.bodies import Body, FileBody, TarBody
+from cotea_client.connection import PATIENT, Connection, OnProgress, json_body
+from cotea_client.files import files_under
+from cotea_client.following import Event
+from cotea_client.predicting import Image, PredictionStream, none_readable
+from cotea_core.data.manifest_spec import ManifestOptions
 from cotea_core.data.summary import Validation
 from cotea_core.errors import CoteaError
 from cotea_core.evaluation.report import Report
@@ -20,8 +21,10 @@ from cotea_jobs.views import (
     DEFAULT_ALIAS,
     AliasView,
     DatasetView,
-    ErrorView,
+    EvaluationDetail,
+    EvaluationView,
     Failure,
+    FileView,
     Health,
     JobView,
     LogEntryView,
@@ -32,34 +35,32 @@ from cotea_jobs.views import (
     Status,
 )
 
-Answer = TypeVar("Answer", bound=BaseModel)
-# For calls that last as long as the data is large.
-_PATIENT = httpx.Timeout(None, connect=30)
+DEFAULT_URL = "http://127.0.0.1:8000"
 
-
-class ServerError(CoteaError):
-    """The server's refusal. When there was no answer at all, `status` is None."""
-
-    def __init__(self, status: int | None, error: ErrorView) -> None:
-        super().__init__(error.code, error.message, error.problems)
-        self.status = status
+Job = JobSpec | Mapping[str, Any]
 
 
 class Client:
+    """Methods that take a `file` stream to it, and leave it either whole or untouched."""
+
     def __init__(
-        self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, timeout: float = 120
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        timeout: float = 120,
+        patience: float = 120,
     ) -> None:
-        try:
-            httpx.URL(url)
-        except httpx.InvalidURL:
-            raise CoteaError("invalid_url", f"Write {url!r} as http://HOST:PORT.") from None
-        self._http = httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
-            timeout=timeout,
-            # A proxy from the environment cannot reach this machine's loopback.
-            mounts={"all://127.0.0.1": None, "all://localhost": None},
-        )
+        """`url` and `api_key` default to COTEA_URL and COTEA_API_KEY.
+
+        `patience` is how many seconds to wait for a server that answers 429, or that goes away
+        while a job is followed.
+        """
+        url = url or os.environ.get("COTEA_URL") or DEFAULT_URL
+        key = os.environ.get("COTEA_API_KEY", "") if api_key is None else api_key
+        self._connection = Connection(url.strip(), key, timeout, patience)
+        self._call, self._send = self._connection.call, self._connection.send
+        self._download = self._connection.download
+        self.url = self._connection.url
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +69,9 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._connection.close()
+
+    # The service
 
     def health(self) -> Health:
         return self._call(Health, "GET", "health")
@@ -82,69 +85,93 @@ class Client:
     def methods(self) -> Methods:
         return self._call(Methods, "GET", "methods")
 
-    def upload(self, path: Path | str, name: str | None = None) -> DatasetView:
-        """Takes a zip, a tar, or a folder, which it packs first."""
-        if Path(path).is_dir():
-            with TemporaryDirectory() as folder:
-                return self.upload(shutil.make_archive(f"{folder}/upload", "tar", path), name)
-        params = {} if name is None else {"name": name}
-        with Path(path).open("rb") as file:
-            return self._call(
-                DatasetView, "POST", "datasets", params=params, content=file, timeout=_PATIENT
-            )
+    # Data
+
+    def upload(
+        self, data: Path | str | Body, name: str | None = None, progress: OnProgress | None = None
+    ) -> DatasetView:
+        """Takes a zip, a tar, or a folder, which is packed as it is sent."""
+        body = _body_of(data) if isinstance(data, Path | str) else data
+        return self._connection.upload(DatasetView, "datasets", body, progress, name=name)
 
     def dataset(self, dataset_id: str) -> DatasetView:
         return self._call(DatasetView, "GET", "datasets", dataset_id)
 
     def datasets(self, limit: int = 50, offset: int = 0) -> Page[DatasetView]:
-        params = {"limit": limit, "offset": offset}
-        return self._call(Page[DatasetView], "GET", "datasets", params=params)
+        query = {"limit": limit, "offset": offset}
+        return self._call(Page[DatasetView], "GET", "datasets", query=query)
 
     def delete_dataset(self, dataset_id: str) -> None:
         self._send("DELETE", "datasets", dataset_id)
 
-    def validate(self, job: JobSpec | Mapping[str, Any]) -> Validation:
-        request = _as_request(job, {})
-        return self._call(Validation, "POST", "jobs", "validate", timeout=_PATIENT, **request)
+    def files(
+        self, path: str | None = None, dataset: str | None = None, limit: int = 50, offset: int = 0
+    ) -> Page[FileView]:
+        """A folder of the data root, or of an upload."""
+        query = {"path": path, "dataset": dataset, "limit": limit, "offset": offset}
+        return self._call(Page[FileView], "GET", "files", query=query)
 
-    def submit(
-        self, job: JobSpec | Mapping[str, Any], idempotency_key: str | None = None
-    ) -> JobView:
+    # Jobs
+
+    def validate(self, job: Job) -> Validation:
+        return self._call(Validation, "POST", "jobs", "validate", timeout=PATIENT, **json_body(job))
+
+    def submit(self, job: Job, idempotency_key: str | None = None) -> JobView:
         """With a key, a call that got no answer can be repeated without making a second job."""
-        headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key.encode()}
-        return self._call(JobView, "POST", "jobs", **_as_request(job, headers))
+        headers = {}
+        if idempotency_key is not None:
+            if not idempotency_key.isprintable():
+                raise CoteaError("invalid_name", "An idempotency key must be one line of text.")
+            headers["Idempotency-Key"] = idempotency_key.strip().encode()
+        return self._call(JobView, "POST", "jobs", timeout=PATIENT, **json_body(job, headers))
 
     def job(self, job_id: str) -> JobView:
         return self._call(JobView, "GET", "jobs", job_id)
 
-    def jobs(self, status: Status | None = None, limit: int = 50, offset: int = 0) -> Page[JobView]:
-        params = {"limit": limit, "offset": offset, **({"status": status.value} if status else {})}
-        return self._call(Page[JobView], "GET", "jobs", params=params)
+    def jobs(
+        self, status: Status | str | None = None, limit: int = 50, offset: int = 0
+    ) -> Page[JobView]:
+        query = {"status": status, "limit": limit, "offset": offset}
+        return self._call(Page[JobView], "GET", "jobs", query=query)
 
     def watch(self, job_id: str, interval: float = 0.5) -> Iterator[JobView]:
         """The job, again and again, until it has ended."""
-        while not (job := self.job(job_id)).status.is_final:
-            yield job
-            time.sleep(interval)
-        yield job
+        return following.poll(lambda: self.job(job_id), interval, self._connection.patience)
 
-    def wait(self, job_id: str, timeout: float = float("inf")) -> JobView:
+    def wait(self, job_id: str, timeout: float = math.inf) -> JobView:
         """The job once it has ended, in whichever way. Raises TimeoutError."""
-        deadline = time.monotonic() + timeout
-        for job in self.watch(job_id):
-            if not job.status.is_final and time.monotonic() > deadline:
-                raise TimeoutError(f"{job_id} is still {job.status} after {timeout:g} seconds.")
-        return job
+        return following.last_of(self.watch(job_id), timeout)
+
+    def events(self, job_id: str, after: str | None = None) -> Iterator[Event[JobView]]:
+        """Its log, losses and states, from the start until it has ended. A break loses none."""
+        return following.events(self._connection, JobView, ("jobs", job_id, "events"), after)
 
     def spec(self, job_id: str) -> JobSpec:
         return self._call(JobSpec, "GET", "jobs", job_id, "spec")
 
+    def logs(self, job_id: str, limit: int = 500, offset: int = 0) -> Page[LogEntryView]:
+        query = {"limit": limit, "offset": offset}
+        return self._call(Page[LogEntryView], "GET", "jobs", job_id, "logs", query=query)
+
     def report(self, job_id: str) -> Report:
         return self._call(Report, "GET", "jobs", job_id, "report")
 
-    def logs(self, job_id: str, limit: int = 500, offset: int = 0) -> Page[LogEntryView]:
-        params = {"limit": limit, "offset": offset}
-        return self._call(Page[LogEntryView], "GET", "jobs", job_id, "logs", params=params)
+    def download_report(
+        self, job_id: str, file: Path | str, progress: OnProgress | None = None
+    ) -> Path:
+        """As one HTML page."""
+        return self._download(file, progress, "jobs", job_id, "report.html")
+
+    def download_sample(
+        self,
+        job_id: str,
+        file: Path | str,
+        images: int = 100,
+        seed: int = 0,
+        progress: OnProgress | None = None,
+    ) -> Path:
+        """A zip of random target images to label."""
+        return self._download(file, progress, "jobs", job_id, "sample", images=images, seed=seed)
 
     def retry(self, job_id: str) -> JobView:
         return self._call(JobView, "POST", "jobs", job_id, "retry")
@@ -155,56 +182,141 @@ class Client:
     def delete_job(self, job_id: str) -> None:
         self._send("DELETE", "jobs", job_id)
 
-    def predict(self, *images: Path | str | bytes, model: str = DEFAULT_ALIAS) -> Predictions:
-        """Takes files' paths or their contents."""
-        files = [
-            ("file", (f"image {index}", image))
-            if isinstance(image, bytes)
-            else ("file", (Path(image).name, Path(image).read_bytes()))
-            for index, image in enumerate(images)
-        ]
-        return self._call(Predictions, "POST", "predict", params={"model": model}, files=files)
+    # Evaluations
+
+    def evaluate(
+        self, data: str | ManifestOptions | Mapping[str, Any], model: str = DEFAULT_ALIAS
+    ) -> EvaluationView:
+        """Queues predicting a whole manifest, and scoring whatever part of it has labels."""
+        request = json_body({"model": model, "data": data})
+        return self._call(EvaluationView, "POST", "evaluations", timeout=PATIENT, **request)
+
+    def evaluation(self, evaluation_id: str) -> EvaluationDetail:
+        return self._call(EvaluationDetail, "GET", "evaluations", evaluation_id)
+
+    def evaluations(
+        self,
+        status: Status | str | None = None,
+        model: str | None = None,
+        limit: int = 50,
+        offset: int = 0,
+    ) -> Page[EvaluationView]:
+        query = {"status": status, "model": model, "limit": limit, "offset": offset}
+        return self._call(Page[EvaluationView], "GET", "evaluations", query=query)
+
+    def watch_evaluation(
+        self, evaluation_id: str, interval: float = 0.5
+    ) -> Iterator[EvaluationDetail]:
+        patience = self._connection.patience
+        return following.poll(lambda: self.evaluation(evaluation_id), interval, patience)
+
+    def wait_for_evaluation(
+        self, evaluation_id: str, timeout: float = math.inf
+    ) -> EvaluationDetail:
+        return following.last_of(self.watch_evaluation(evaluation_id), timeout)
+
+    def evaluation_events(
+        self, evaluation_id: str, after: str | None = None
+    ) -> Iterator[Event[EvaluationView]]:
+        path = ("evaluations", evaluation_id, "events")
+        return following.events(self._connection, EvaluationView, path, after)
+
+    def evaluation_logs(
+        self, evaluation_id: str, limit: int = 500, offset: int = 0
+    ) -> Page[LogEntryView]:
+        path, query = ("evaluations", evaluation_id, "logs"), {"limit": limit, "offset": offset}
+        return self._call(Page[LogEntryView], "GET", *path, query=query)
+
+    def download_predictions(
+        self,
+        evaluation_id: str,
+        file: Path | str,
+        format: Literal["csv", "jsonl"] | None = None,
+        progress: OnProgress | None = None,
+    ) -> Path:
+        """As CSV, unless `format` or the file's extension says JSON Lines."""
+        is_json = Path(file).suffix.lower() in (".jsonl", ".ndjson")
+        path = ("evaluations", evaluation_id, "predictions")
+        return self._download(file, progress, *path, format=format or ("csv", "jsonl")[is_json])
+
+    def download_masks(
+        self, evaluation_id: str, file: Path | str, progress: OnProgress | None = None
+    ) -> Path:
+        """As a zip."""
+        return self._download(file, progress, "evaluations", evaluation_id, "masks")
+
+    def retry_evaluation(self, evaluation_id: str) -> EvaluationView:
+        return self._call(EvaluationView, "POST", "evaluations", evaluation_id, "retry")
+
+    def cancel_evaluation(self, evaluation_id: str) -> EvaluationView:
+        return self._call(EvaluationView, "POST", "evaluations", evaluation_id, "cancel")
+
+    def delete_evaluation(self, evaluation_id: str) -> None:
+        self._send("DELETE", "evaluations", evaluation_id)
+
+    # Models
+
+    def predict(
+        self, *images: Image, model: str = DEFAULT_ALIAS, overlay: bool = False
+    ) -> Predictions:
+        """Takes files' paths or their contents. Raises if none of them can be read."""
+        stream = self.predict_each(images, model, overlay)
+        results = list(stream)
+        failures = [result for result in results if isinstance(result, Failure)]
+        if failures and len(failures) == len(results):
+            raise none_readable(images, failures)
+        return Predictions(model=stream.model, predictions=results)
+
+    def predict_each(
+        self, images: Iterable[Image], model: str = DEFAULT_ALIAS, overlay: bool = False
+    ) -> PredictionStream:
+        """For more images than memory holds. An unreadable one gives a `Failure`."""
+        return PredictionStream(self._connection, images, model, overlay)
 
     def model(self, model: str = DEFAULT_ALIAS) -> ModelView:
         return self._call(ModelView, "GET", "models", model)
 
     def models(self, limit: int = 50, offset: int = 0) -> Page[ModelView]:
-        params = {"limit": limit, "offset": offset}
-        return self._call(Page[ModelView], "GET", "models", params=params)
+        query = {"limit": limit, "offset": offset}
+        return self._call(Page[ModelView], "GET", "models", query=query)
+
+    def download_bundle(
+        self, model: str, file: Path | str, progress: OnProgress | None = None
+    ) -> Path:
+        """As a zip, which `Predictor` opens and `import_model` takes."""
+        return self._download(file, progress, "models", model, "bundle")
+
+    def download_onnx(
+        self, model: str, file: Path | str, progress: OnProgress | None = None
+    ) -> Path:
+        return self._download(file, progress, "models", model, "onnx")
+
+    def import_model(
+        self, bundle: Path | str, name: str | None = None, progress: OnProgress | None = None
+    ) -> ModelView:
+        """Takes a bundle's zip or its folder."""
+        return self._connection.upload(ModelView, "models", _body_of(bundle), progress, name=name)
 
     def delete_model(self, model: str) -> None:
         self._send("DELETE", "models", model)
 
+    def aliases(self, limit: int = 50, offset: int = 0) -> Page[AliasView]:
+        query = {"limit": limit, "offset": offset}
+        return self._call(Page[AliasView], "GET", "aliases", query=query)
+
     def set_alias(self, name: str, model: str) -> AliasView:
-        return self._call(AliasView, "PUT", "aliases", name, json={"model": model})
+        return self._call(AliasView, "PUT", "aliases", name, **json_body({"model": model}))
+
+    def roll_back_alias(self, name: str) -> AliasView:
+        """Points it to its previous model."""
+        return self._call(AliasView, "POST", "aliases", name, "rollback")
 
     def delete_alias(self, name: str) -> None:
         self._send("DELETE", "aliases", name)
 
-    def _call(self, answer: type[Answer], method: str, *path: str, **options: Any) -> Answer:
-        return answer.model_validate_json(self._send(method, *path, **options).content)
 
-    def _send(self, method: str, *path: str, **options: Any) -> httpx.Response:
-        url = "/".join(quote(part, safe="") for part in path)
-        try:
-            response = self._http.request(method, url, **options)
-        except httpx.TransportError as error:
-            message = f"No answer from {self._http.base_url} ({error}). Is `cotea serve` running?"
-            raise ServerError(None, ErrorView(code="unreachable", message=message)) from error
-        if response.is_success:
-            return response
-        try:
-            refusal = Failure.model_validate_json(response.content).error
-        except ValidationError:
-            message = f"{self._http.base_url} answered {response.status_code}, and not as cotea."
-            refusal = ErrorView(code="unexpected_answer", message=message)
-        raise ServerError(response.status_code, refusal)
-
-
-def _as_request(job: JobSpec | Mapping[str, Any], headers: Mapping[str, bytes]) -> dict[str, Any]:
-    body = job.model_dump(mode="json", exclude_unset=True) if isinstance(job, JobSpec) else job
-    return {
-        # httpx would raise for a NaN, where the server names the field.
-        "content": json.dumps(dict(body)),
-        "headers": {"Content-Type": b"application/json", **headers},
-    }
+def _body_of(path: Path | str) -> Body:
+    if not Path(path).is_dir():
+        return FileBody(path)
+    folder = str(Path(path).resolve())
+    return TarBody(files_under(folder), folder)

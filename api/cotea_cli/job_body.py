@@ -1,0 +1,75 @@
+"""A job, from its file and the flags that override it."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from cotea_cli.arguments import JOB_FLAGS
+from cotea_cli.job_file import STDIN, read_job_file
+from cotea_cli.places import anchored
+from cotea_core.data.manifest_spec import Manifest
+from cotea_core.data.splits import SPLITS, SplitName, field_of
+from cotea_core.errors import CoteaError
+from cotea_core.spec import JobSpec
+from cotea_jobs.validation import parse
+
+_MANIFEST_FIELDS = frozenset(map(field_of, SPLITS))
+
+
+def job_of(options: Namespace, may_be_local: bool) -> JobSpec:
+    """Paths that may be this machine's start from the working folder afterwards."""
+    body = read_job_file(options.file) if options.file else {}
+    if may_be_local and options.file not in (None, STDIN):
+        _anchor_paths(body, Path(options.file).parent)
+    fields = (*(field for field, _, _ in JOB_FLAGS.values()), "classes", "skip_unreadable")
+    for field in fields:
+        if (value := getattr(options, field)) is not None:
+            _assign(body, field, value)
+    assign_all(body, options.set)
+    if not options.file and not {"source", "target"} <= body.keys():
+        raise CoteaError("invalid_argument", "Give a job's file, or --source and --target.")
+    return parse(JobSpec, body)
+
+
+def assign_all(body: dict[str, Any], assignments: Iterable[tuple[str, str]]) -> None:
+    """A value is JSON if it can be, and otherwise text."""
+    for field, text in assignments:
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = text
+        _assign(body, field, value)
+
+
+def manifests_of(spec: JobSpec) -> dict[SplitName, Manifest]:
+    found = (spec.source.train, spec.source.test, spec.target.train, spec.target.test)
+    return {split: each for split, each in zip(SPLITS, found, strict=True) if each is not None}
+
+
+def with_manifests(spec: JobSpec, manifests: dict[SplitName, Manifest]) -> JobSpec:
+    body = spec.model_dump(exclude_unset=True)
+    for split, manifest in manifests.items():
+        _assign(body, field_of(split), manifest)
+    return parse(JobSpec, body)
+
+
+def _anchor_paths(body: dict[str, Any], folder: Path) -> None:
+    for domain, role in (field.split(".") for field in _MANIFEST_FIELDS):
+        if isinstance(body.get(domain), dict) and role in body[domain]:
+            body[domain][role] = anchored(body[domain][role], folder)
+
+
+def _assign(body: dict[str, Any], field: str, value: object) -> None:
+    *parents, name = field.split(".")
+    for depth, parent in enumerate(parents, 1):
+        inner = body.get(parent)
+        if isinstance(inner, str) and ".".join(parents[:depth]) in _MANIFEST_FIELDS:
+            inner = {"path": inner}
+        if inner is not None and not isinstance(inner, dict):
+            message = f"{field} cannot be set, as {'.'.join(parents[:depth])} has no fields."
+            raise CoteaError("invalid_argument", message)
+        body[parent] = inner or {}
+        body = body[parent]
+    body[name] = value

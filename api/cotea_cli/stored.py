@@ -1,0 +1,36 @@
+"""`cotea uploads` and `delete`."""
+
+from rich.filesize import decimal
+
+from cotea_cli.remote import Call, kind_of, remote
+from cotea_cli.wording import moment
+from cotea_core.errors import CoteaError
+
+
+@remote
+def uploads(call: Call) -> None:
+    call.terminal.table(
+        ("id", "uploaded", ">images", ">size", "name"),
+        (
+            (u.id, moment(u.created_at), f"{u.images:,}", decimal(u.unpacked_bytes), u.name or "")
+            for u in call.listed(call.client.datasets)
+        ),
+    )
+
+
+@remote
+def delete(call: Call) -> None:
+    client, names = call.client, call.options.ids
+    deleters = {
+        "job": client.delete_job,
+        "evaluation": client.delete_evaluation,
+        "model": client.delete_model,
+        "dataset": client.delete_dataset,
+    }
+    if other := [name for name in names if kind_of(name) not in deleters]:
+        message = f"{other[0]!r} is not an id. For an alias, use `cotea alias NAME --delete`."
+        raise CoteaError("invalid_argument", message)
+    for name in names:
+        deleters[str(kind_of(name))](name)
+        call.terminal.say(f"Deleted {name}.")
+    call.terminal.json({"deleted": names})
