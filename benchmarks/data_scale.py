@@ -22,7 +22,7 @@ from PIL import Image
 
 from cotea_core.cpu import share_cores_politely
 from cotea_core.data.access import DataAccess
-from cotea_core.data.survey import check_manifests
+from cotea_core.data.survey import survey_manifests
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
 
@@ -75,7 +75,7 @@ def parsing(root: Path, file: str) -> Work:
             "target": {"train": {"items": [{"image": "any.jpg"}]}},
         }
     )
-    return partial(check_manifests, spec, DataAccess(root))
+    return lambda: survey_manifests(spec, DataAccess(root)).problems.raise_if_any()
 
 
 def preparing(root: Path, cache: Path, options: argparse.Namespace) -> Work:

@@ -8,19 +8,30 @@ from typing import NamedTuple
 
 from cotea_core.data.problems import quoted
 from cotea_core.data.splits import UNLABELLED, SplitName, field_of
-from cotea_core.data.summary import DataSummary, Duplicates, SplitSummary
+from cotea_core.data.summary import DataSummary, Duplicates, SplitSummary, Unit
 
 _EXAMPLES = 5
 _TRAIN: tuple[SplitName, ...] = ("source_train", "target_train")
 _TEST: tuple[SplitName, ...] = ("source_test", "target_test")
 
 
+class Annotation(NamedTuple):
+    """An image's label or mask."""
+
+    key: bytes
+    """Stands for its content."""
+    amounts: tuple[tuple[int, int], ...]
+    """The index of each class in it, and how many images or pixels that has."""
+
+
+UNANNOTATED = Annotation(b"", ())
+
+
 class Entry(NamedTuple):
     """One image of a split. Entries sort by content, so names cannot influence training."""
 
     digest: bytes
-    label: int
-    """An index into the classes; negative where there is none."""
+    annotation: Annotation
     name: str
 
 
@@ -28,6 +39,7 @@ def describe(
     entries: Mapping[SplitName, Sequence[Entry]],
     classes: list[str],
     *,
+    unit: Unit,
     skipped: Mapping[SplitName, int],
     held_out: bool,
     warnings: Sequence[str],
@@ -41,6 +53,7 @@ def describe(
     duplicates = list(_find_duplicates(entries))
     return DataSummary(
         classes=classes,
+        unit=unit,
         splits=splits,
         source_test_held_out=held_out,
         duplicates=duplicates,
@@ -52,9 +65,11 @@ def _describe_split(
     entries: Sequence[Entry], classes: list[str] | None, skipped: int
 ) -> SplitSummary:
     content = hashlib.sha256()
-    for entry in entries:
-        content.update(entry.digest + entry.label.to_bytes(4, signed=True))
-    counts = Counter(entry.label for entry in entries)
+    counts: Counter[int] = Counter()
+    for digest, annotation, _ in entries:
+        content.update(digest + annotation.key)
+        for index, amount in annotation.amounts:
+            counts[index] += amount
     per_class = None if classes is None else {name: counts[at] for at, name in enumerate(classes)}
     return SplitSummary(
         images=len(entries), per_class=per_class, skipped=skipped, content_hash=content.hexdigest()
@@ -84,12 +99,12 @@ def _doubts(
     if source and (
         empty := [name for name, count in (source.per_class or {}).items() if not count]
     ):
-        yield f"source.train: Classes without images cannot be learnt: {quoted(empty)}."
+        yield f"source.train: Classes without examples cannot be learnt: {quoted(empty)}."
     for split, images in entries.items():
         if disputed := [
             f"{first.name} = {second.name}"
             for first, second in pairwise(images)
-            if first.digest == second.digest and first.label != second.label
+            if first.digest == second.digest and first.annotation != second.annotation
         ]:
             pairs = quoted(disputed, _EXAMPLES)
             yield f"{field_of(split)}: Identical files differ in label: {pairs}."

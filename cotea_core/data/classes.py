@@ -10,13 +10,13 @@ from cotea_core.data.labels import class_key, natural_order, number_of, tidy
 from cotea_core.data.listing import problem_of
 from cotea_core.data.problems import Problems, problem_at, quoted
 from cotea_core.data.readers.records import Record
-from cotea_core.data.splits import SplitName, field_of
+from cotea_core.data.splits import SOURCE_FIELD
 
 
 @dataclass
 class ClassMatch:
     classes: list[str] = field(default_factory=list)
-    indices: dict[SplitName, dict[str, int]] = field(default_factory=dict)
+    indices: dict[str, dict[str, int]] = field(default_factory=dict)
     """Each label, as its manifest writes it, with its place in `classes`."""
     warnings: list[str] = field(default_factory=list)
 
@@ -42,11 +42,14 @@ class _Labels:
 
 
 def match_classes(
-    records: Mapping[SplitName, Sequence[Record]], given: Sequence[str] | None, problems: Problems
+    records: Mapping[str, Sequence[Record]],
+    given: Sequence[str] | None,
+    title: str,
+    problems: Problems,
 ) -> ClassMatch:
-    """`records` holds the labelled splits that could be read; `given` is the job's `classes`."""
-    labels = {split: _Labels(each) for split, each in records.items()}
-    source = labels.get("source_train", _Labels([]))
+    """`records` holds the labelled manifests by their fields; `title` names the class list."""
+    labels = {name: _Labels(each) for name, each in records.items()}
+    source = labels.get(SOURCE_FIELD, _Labels([]))
     match = ClassMatch()
     if given:
         match.classes = list(given)
@@ -55,12 +58,14 @@ def match_classes(
         spellings = {source.folder_names.get(label, label) for label in source.first_records}
         match.classes = sorted(spellings, key=natural_order)
         numbered = {source.numbers[label]: name for label, name in source.folder_names.items()}
-    if not match.classes or not _check_class_list(match.classes, bool(given), problems):
+    if not match.classes or not check_class_list(
+        match.classes, bool(given), limits.MAX_CLASSES, problems
+    ):
         return match
 
-    finder = _Finder(match.classes, "the job's `classes`" if given else "the source's classes")
-    for split, each in labels.items():
-        match.indices[split] = _match_labels(each, numbered, finder, field_of(split), problems)
+    finder = ClassFinder(match.classes, title)
+    for name, each in labels.items():
+        match.indices[name] = _match_labels(each, numbered, finder, name, problems)
     return match
 
 
@@ -76,18 +81,18 @@ def _number_given_classes(
     return dict(enumerate(given, first))
 
 
-def _check_class_list(classes: list[str], given: bool, problems: Problems) -> bool:
+def check_class_list(classes: list[str], given: bool, limit: int, problems: Problems) -> bool:
     """Whether the list is short enough to match labels against."""
-    job_field = "classes" if given else "source.train"
-    if len(classes) > limits.MAX_CLASSES:
+    job_field = "classes" if given else SOURCE_FIELD
+    if len(classes) > limit:
         cause = (
-            f"There are {len(classes):,} classes; the limit is {limits.MAX_CLASSES:,}. "
+            f"There are {len(classes):,} classes; the limit is {limit:,}. "
             "Check that the labels are not ids or captions."
         )
         problems.add(job_field, [problem_at("too_many_classes", cause, None)])
         return False
     if len(classes) < 2:
-        cause = f"The only class is {classes[0]!r}. Give images of two classes or more."
+        cause = f"The only class is {quoted(classes) or 'the ignored one'}. Give images of two classes or more."
         problems.add(job_field, [problem_at("too_few_classes", cause, None)])
     alike = defaultdict(list)
     for name in classes:
@@ -104,7 +109,7 @@ def _check_class_list(classes: list[str], given: bool, problems: Problems) -> bo
     return True
 
 
-class _Finder:
+class ClassFinder:
     def __init__(self, classes: list[str], title: str) -> None:
         self.classes = classes
         self.title = title
@@ -120,7 +125,7 @@ class _Finder:
 def _match_labels(
     labels: _Labels,
     numbered: Mapping[int, str],
-    finder: _Finder,
+    finder: ClassFinder,
     job_field: str,
     problems: Problems,
 ) -> dict[str, int]:

@@ -1,8 +1,8 @@
 """The one image loader, for training, scoring and prediction."""
 
 import io
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -33,6 +33,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = {_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)}
+_PNG_ORIENTATION = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
 
 
 Size = tuple[int, int]
@@ -65,11 +66,16 @@ def load_sizes(content: bytes, sizes: Iterable[Size]) -> dict[Size, Decoded]:
     return loaded
 
 
-def longest_side(content: bytes) -> int:
-    """From the header alone; 0 if that cannot be read."""
-    with suppress(Exception):
-        return max(_open(content).size)
-    return 0
+def upright_size(content: bytes) -> Size | None:
+    """What `load_image` reports, from the header alone; None if that cannot be read."""
+    with suppress(CoteaError), opened(content) as image:
+        # Pillow turns a TIFF itself, and decodes a whole PNG to look for metadata at its end.
+        settled = image.format == "TIFF" or (
+            image.format == "PNG" and not any(mark in content for mark in _PNG_ORIENTATION)
+        )
+        sideways = not settled and turn_upright(image) in _SIDEWAYS
+        return image.size if sideways else (image.height, image.width)
+    return None
 
 
 def read_file(path: Path) -> bytes:
@@ -85,6 +91,21 @@ def read_file(path: Path) -> bytes:
 
 
 def _decode(content: bytes, min_side: int) -> tuple[Image.Image, Size]:
+    with opened(content) as image:
+        stored = image.size
+        if is_jpeg := image.format in ("JPEG", "MPO"):
+            image.draft(None, (min_side, min_side))
+        loaded = load_as_8_bits(image, reopen=lambda: _open(content))
+        turn = turn_upright(image)
+        coloured = to_srgb(loaded, image.info.get("icc_profile"))
+        width, height = stored if is_jpeg else coloured.size
+        size = (width, height) if turn in _SIDEWAYS else (height, width)
+        return coloured if turn is None else coloured.transpose(turn), size
+
+
+@contextmanager
+def opened(content: bytes) -> Iterator[ImageFile.ImageFile]:
+    """The file, within the limits. Whatever fails in the block is taken for damage to it."""
     if not content:
         raise _unreadable("The file is empty. Copy it again.")
     _check_bytes(len(content))
@@ -92,15 +113,7 @@ def _decode(content: bytes, min_side: int) -> tuple[Image.Image, Size]:
         image = _open(content)
         if image.width * image.height > limits.MAX_IMAGE_PIXELS:
             raise Image.DecompressionBombError
-        stored = image.size
-        if is_jpeg := image.format in ("JPEG", "MPO"):
-            image.draft(None, (min_side, min_side))
-        loaded = load_as_8_bits(image, reopen=lambda: _open(content))
-        turn = _turn_upright(image)
-        coloured = to_srgb(loaded, image.info.get("icc_profile"))
-        width, height = stored if is_jpeg else coloured.size
-        size = (width, height) if turn in _SIDEWAYS else (height, width)
-        return coloured if turn is None else coloured.transpose(turn), size
+        yield image
     except Image.DecompressionBombError:
         raise CoteaError(
             "image_too_large",
@@ -111,7 +124,7 @@ def _decode(content: bytes, min_side: int) -> tuple[Image.Image, Size]:
         raise _unreadable(
             f"Not an image, or its header is damaged. Use one of {formats}."
         ) from None
-    except MemoryError:
+    except (MemoryError, CoteaError):
         raise
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise _unreadable(f"The image is damaged or cut short ({error}). Copy it again.") from error
@@ -121,7 +134,7 @@ def _open(content: bytes) -> ImageFile.ImageFile:
     return Image.open(io.BytesIO(content), formats=_readable_formats())
 
 
-def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+def turn_upright(image: Image.Image) -> Image.Transpose | None:
     # Viewers show an image with damaged metadata as it is stored.
     with suppress(Exception):
         return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))

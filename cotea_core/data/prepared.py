@@ -1,14 +1,22 @@
 """The folder that `prepare` writes and later stages read."""
 
+import hashlib
 import json
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import overload
 
 import numpy as np
 from pydantic import BaseModel
 
+from cotea_core.data.access import DataAccess
+from cotea_core.data.census import Entry
+from cotea_core.data.images import read_file
+from cotea_core.data.problems import error_at
 from cotea_core.data.splits import UNLABELLED, SplitName
 from cotea_core.data.summary import DataSummary
+from cotea_core.errors import CoteaError
 
 _INDEX_FILE = "data.json"
 
@@ -21,19 +29,46 @@ class _RowLayout(BaseModel):
 class _Index(BaseModel):
     summary: DataSummary
     layouts: dict[str, _RowLayout]
+    uploads: dict[SplitName, str | None]
 
 
 def _inputs_file(split: SplitName, encoder_name: str) -> str:
     return f"{split}.{encoder_name}.raw"
 
 
+class _Masks(Sequence[np.ndarray]):
+    """Compressed one by one, in one file."""
+
+    def __init__(self, file: Path, places: np.ndarray) -> None:
+        self._file = file
+        self._places = places
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @overload
+    def __getitem__(self, row: int) -> np.ndarray: ...
+    @overload
+    def __getitem__(self, row: slice) -> "_Masks": ...
+    def __getitem__(self, row: int | slice) -> "np.ndarray | _Masks":
+        if isinstance(row, slice):
+            return _Masks(self._file, self._places[row])
+        start, length, height, width = self._places[int(row)].tolist()
+        with self._file.open("rb") as stream:
+            stream.seek(start)
+            pixels = bytearray(zlib.decompress(stream.read(length)))
+        return np.frombuffer(pixels, np.uint8).reshape(height, width)
+
+
 class PreparedData:
-    """A split's inputs, labels and names are in the same order."""
+    """A split's inputs, labels or masks, and names are in the same order."""
 
     def __init__(self, folder: Path) -> None:
         index = _Index.model_validate_json((folder / _INDEX_FILE).read_bytes())
         self._folder = folder
         self._layouts = index.layouts
+        self._uploads = index.uploads
+        self._names: dict[SplitName, list[str]] = {}
         self.summary: DataSummary = index.summary
         self.classes: list[str] = index.summary.classes
         self.splits: list[SplitName] = list(index.summary.splits)
@@ -51,6 +86,27 @@ class PreparedData:
             raise ValueError("The target's training images have no labels.")
         return np.asarray(np.load(self._folder / f"{split}.labels.npy"))
 
+    def masks(self, split: SplitName) -> Sequence[np.ndarray]:
+        """Indices into `classes` or `IGNORE`, as uint8, each at its image's own upright size."""
+        if split == UNLABELLED:
+            raise ValueError("The target's training images have no masks.")
+        return _Masks(self._folder / f"{split}.masks", np.load(self._folder / f"{split}.masks.npy"))
+
+    def read_image(self, split: SplitName, row: int, access: DataAccess) -> bytes:
+        """The original file, as it was when it was prepared."""
+        if split not in self._names:
+            self._names[split] = self.names(split)
+        name = self._names[split][row]
+        digest = np.load(self._folder / f"{split}.digests.npy", mmap_mode="r")[row].tobytes()
+        cause = "The file has gone or changed since the job read it. Submit the job again."
+        try:
+            content = read_file(access.area(self._uploads[split]).locate(name))
+        except CoteaError as error:
+            raise error_at("data_changed", cause, name) from error
+        if hashlib.sha256(content).digest() != digest:
+            raise error_at("data_changed", cause, name)
+        return content
+
     def names(self, split: SplitName) -> list[str]:
         """The files, as the user knows them."""
         return list(json.loads((self._folder / f"{split}.names.json").read_bytes()))
@@ -64,6 +120,7 @@ class PreparedWriter:
         (folder / _INDEX_FILE).unlink(missing_ok=True)
         self._folder = folder
         self._layouts: dict[str, _RowLayout] = {}
+        self._uploads: dict[SplitName, str | None] = {}
 
     def append_inputs(self, split: SplitName, encoder_name: str, rows: np.ndarray) -> None:
         file = _inputs_file(split, encoder_name)
@@ -74,12 +131,24 @@ class PreparedWriter:
         with (self._folder / file).open(mode) as stream:
             stream.write(rows.tobytes())
 
-    def write_labels(self, split: SplitName, labels: Sequence[int]) -> None:
-        np.save(self._folder / f"{split}.labels.npy", np.array(labels, np.int64))
+    def write_labels(self, split: SplitName, labels: Iterable[np.ndarray]) -> None:
+        np.save(self._folder / f"{split}.labels.npy", np.fromiter(labels, np.int64))
 
-    def write_names(self, split: SplitName, names: Sequence[str]) -> None:
+    def write_masks(self, split: SplitName, masks: Iterable[np.ndarray]) -> None:
+        places = []
+        with (self._folder / f"{split}.masks").open("wb") as stream:
+            for mask in masks:
+                start = stream.tell()
+                places.append((start, stream.write(zlib.compress(mask.data, 1)), *mask.shape))
+        np.save(self._folder / f"{split}.masks.npy", np.array(places, np.int64))
+
+    def write_origins(self, split: SplitName, entries: Sequence[Entry], upload: str | None) -> None:
+        names = [entry.name for entry in entries]
         (self._folder / f"{split}.names.json").write_text(json.dumps(names), "utf-8")
+        digests = np.frombuffer(b"".join(entry.digest for entry in entries), np.uint8)
+        np.save(self._folder / f"{split}.digests.npy", digests.reshape(len(entries), -1))
+        self._uploads[split] = upload
 
     def finish(self, summary: DataSummary) -> None:
-        index = _Index(summary=summary, layouts=self._layouts)
+        index = _Index(summary=summary, layouts=self._layouts, uploads=self._uploads)
         (self._folder / _INDEX_FILE).write_text(index.model_dump_json(), "utf-8")

@@ -1,6 +1,6 @@
 """Gathering faults, so that one answer names them all."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 
 from cotea_core.data import limits
@@ -9,9 +9,9 @@ from cotea_core.errors import CoteaError, Problem
 _PROBLEMS_IN_MESSAGE = 10
 
 
-def quoted(names: Collection[str], at_most: int = 20) -> str:
+def quoted(names: Collection[str], at_most: int = 20, show: Callable[[str], str] = repr) -> str:
     """Names for a message, cut short where they are many."""
-    shown = ", ".join(repr(name) for name in islice(names, at_most))
+    shown = ", ".join(show(name) for name in islice(names, at_most))
     return shown if len(names) <= at_most else f"{shown} and {len(names) - at_most:,} more"
 
 

@@ -10,19 +10,19 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cotea_core.data.access import Area, DataAccess
-from cotea_core.data.census import Entry, describe
+from cotea_core.data.annotators.base import Inspected
+from cotea_core.data.census import UNANNOTATED, Entry, describe
 from cotea_core.data.images import Size, load_sizes, read_file
 from cotea_core.data.problems import Problems, problem_at, quoted
 from cotea_core.data.readers.records import Record
-from cotea_core.data.splits import SPLITS, SplitName, choose_held_out, field_of
+from cotea_core.data.splits import SPLITS, UNLABELLED, SplitName, field_of
 from cotea_core.data.summary import DataSummary
-from cotea_core.data.survey import survey_manifests
+from cotea_core.data.survey import Survey, survey_manifests
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.spec import JobSpec
 
 BATCH_SIZE = 32
 _HASHING_SHARE = 0.05
-_UNMATCHED = -1
 
 Result = TypeVar("Result")
 Pixels = dict[Size, np.ndarray]
@@ -46,6 +46,7 @@ class Scan(NamedTuple):
     summary: DataSummary
     problems: Problems
     skipped: Problems
+    survey: Survey
 
 
 def scan_data(
@@ -63,10 +64,16 @@ def scan_data(
         pool.shutdown(cancel_futures=True)
 
 
+_Hashed = tuple[bytes, Inspected]
+
+
 class _Fault(NamedTuple):
     name: str
+    """The image's."""
+    file: str
+    """The image or its mask."""
     code: str
-    cause: str
+    message: str
 
 
 class _Scanner:
@@ -84,23 +91,18 @@ class _Scanner:
         self._progress = progress
         self._survey = survey_manifests(spec, access, partial(progress, 0.0))
         self._problems = self._survey.problems
+        self._annotator = self._survey.annotator
         self._skipped = Problems()
         self._unreadable: dict[SplitName, list[_Fault]] = {}
         self._images = sum(len(listing.records) for listing in self._survey.listings.values())
         self._fraction = 0.0
 
     def run(self, consumer: Consumer) -> Scan:
-        holds_out = self._spec.source.test is None
-        # The held-out set must be drawn from the images that stay, which takes a pass of its own.
-        sifts_first = holds_out and self._spec.skip_unreadable
-        entries = {split: self._hash(split) for split in self._survey.listings}
-        if sifts_first and "source_train" in entries:
-            self._images += len(entries["source_train"])
-            entries["source_train"] = self._decode(
-                "source_train", entries["source_train"], consumer, deliver=False
-            )
-        if holds_out and "source_train" in entries:
-            entries.update(_hold_out(entries["source_train"], self._spec.seed))
+        entries = {split: self._gather(split, consumer) for split in self._survey.listings}
+        if self._spec.source.test is None and (source := entries.get("source_train")) is not None:
+            held_out = self._annotator.hold_out(source, self._spec.seed)
+            entries["source_train"] = [entry for entry in source if entry.digest not in held_out]
+            entries["source_test"] = [entry for entry in source if entry.digest in held_out]
         entries = {
             split: self._decode(split, entries[split], consumer, deliver=True)
             for split in SPLITS
@@ -113,24 +115,56 @@ class _Scanner:
         if not self._problems:
             self._check_what_is_left(entries)
         self._progress(1.0)
-        return Scan(entries, self._summarise(entries), self._problems, self._skipped)
+        return Scan(entries, self._summarise(entries), self._problems, self._skipped, self._survey)
 
-    def _hash(self, split: SplitName) -> list[Entry]:
+    def _gather(self, split: SplitName, consumer: Consumer) -> list[Entry]:
+        """The split's images with their annotations, in order of content."""
+        found = self._hash(split)
+        # The held-out set, and classes that masks name, must come from the images that stay.
+        decides = self._spec.source.test is None or not self._annotator.classes
+        if split == "source_train" and self._spec.skip_unreadable and decides:
+            self._images += len(found)
+            bare = [Entry(digest, UNANNOTATED, each.record.image) for digest, each in found]
+            kept = {entry.name for entry in self._decode(split, bare, consumer, deliver=False)}
+            found = [pair for pair in found if pair[1].record.image in kept]
+        annotations = (
+            [UNANNOTATED] * len(found)
+            if split == UNLABELLED
+            else self._annotator.annotate(field_of(split), [each for _, each in found])
+        )
+        pairs = zip(found, annotations, strict=True)
+        return sorted(Entry(digest, it, each.record.image) for (digest, each), it in pairs)
+
+    def _hash(self, split: SplitName) -> list[_Hashed]:
         listing = self._survey.listings[split]
-        indices = self._survey.match.indices.get(split, {})
+
+        def hash_file(record: Record) -> _Hashed | CoteaError:
+            try:
+                content = read_file(listing.area.locate(record.image))
+                inspected = (
+                    Inspected(record)
+                    if split == UNLABELLED
+                    else self._annotator.inspect(record, listing.area, content)
+                )
+            except CoteaError as error:
+                # Its traceback would keep the files' contents in memory.
+                return CoteaError(error.code, error.message, error.problems)
+            return hashlib.sha256(content).digest(), inspected
+
         # A task for each file would cost more than hashing it.
         batches = list(_batches(listing.records))
-        tasks = (self._pool.submit(_hash_files, listing.area, batch) for batch in batches)
-        entries = []
+        tasks = (
+            self._pool.submit(lambda each: list(map(hash_file, each)), batch) for batch in batches
+        )
+        found = []
         for batch, task in zip(batches, _running_ahead(tasks, 2 * BATCH_SIZE), strict=True):
-            for record, digest in zip(batch, task.result(), strict=True):
-                if isinstance(digest, bytes):
-                    label = indices.get(record.label or "", _UNMATCHED)
-                    entries.append(Entry(digest, label, record.image))
+            for record, result in zip(batch, task.result(), strict=True):
+                if isinstance(result, CoteaError):
+                    self._note_unreadable(split, record.image, result)
                 else:
-                    self._note_unreadable(split, record.image, digest)
+                    found.append(result)
             self._advance(_HASHING_SHARE * len(batch))
-        return sorted(entries)
+        return found
 
     def _decode(
         self, split: SplitName, entries: list[Entry], consumer: Consumer, *, deliver: bool
@@ -162,7 +196,12 @@ class _Scanner:
         return readable
 
     def _note_unreadable(self, split: SplitName, name: str, error: CoteaError) -> None:
-        self._unreadable.setdefault(split, []).append(_Fault(name, error.code, error.message))
+        problem = (
+            error.problems[0] if error.problems else problem_at(error.code, error.message, name)
+        )
+        self._unreadable.setdefault(split, []).append(
+            _Fault(name, problem.file or name, problem.code, problem.message)
+        )
 
     def _advance(self, images: float) -> None:
         self._fraction = min(self._fraction + images / self._images, 1.0)
@@ -175,8 +214,11 @@ class _Scanner:
                 self._problems.add(field_of(split), [problem_at("no_images", cause, None)])
         if not entries["source_train"]:
             return
-        if len({entry.label for entry in entries["source_train"]}) < 2:
-            cause = "Its readable images are of one class. Give images of two classes or more."
+        shown = {
+            index for entry in entries["source_train"] for index, _ in entry.annotation.amounts
+        }
+        if len(shown) < 2:
+            cause = "Its readable images show one class. Give images of two classes or more."
             self._problems.add("source.train", [problem_at("too_few_classes", cause, None)])
         elif self._spec.source.test is None and not entries["source_test"]:
             cause = "No class has an image to spare for scoring. Add images, or give `source.test`."
@@ -184,45 +226,28 @@ class _Scanner:
 
     def _summarise(self, entries: dict[SplitName, list[Entry]]) -> DataSummary:
         warnings = [each for listing in self._survey.listings.values() for each in listing.warnings]
-        warnings += self._survey.match.warnings
+        warnings += self._annotator.warnings
         skipped = self._unreadable if self._spec.skip_unreadable else {}
         for split, faults in skipped.items():
-            names = quoted(sorted(fault.name for fault in faults), 5)
+            names = quoted(sorted(fault.file for fault in faults), 5)
             warnings.append(f"{field_of(split)}: Unreadable images were left out: {names}.")
         return describe(
             entries,
-            self._survey.match.classes,
+            self._annotator.classes,
+            unit=self._annotator.unit,
             skipped={split: len(faults) for split, faults in skipped.items()},
             held_out=self._spec.source.test is None,
             warnings=warnings,
         )
 
 
-def _hold_out(source: list[Entry], seed: int) -> dict[SplitName, list[Entry]]:
-    held_out = choose_held_out(((entry.digest, entry.label) for entry in source), seed)
-    return {
-        "source_train": [entry for entry in source if entry.digest not in held_out],
-        "source_test": [entry for entry in source if entry.digest in held_out],
-    }
-
-
 def _unreadable_problems(faults: list[_Fault], records: list[Record]) -> Iterator[Problem]:
     names = {fault.name for fault in faults}
     listed = {record.image: record for record in records if record.file and record.image in names}
-    for name, code, cause in sorted(faults):
+    for name, file, code, message in sorted(faults):
         record = listed.get(name)
         place = f" It is listed in {record.file}, line {record.line}." if record else ""
-        yield problem_at(code, cause + place, name)
-
-
-def _hash_files(area: Area, records: Sequence[Record]) -> list[bytes | CoteaError]:
-    digests: list[bytes | CoteaError] = []
-    for record in records:
-        try:
-            digests.append(hashlib.sha256(read_file(area.locate(record.image))).digest())
-        except CoteaError as error:
-            digests.append(error)
-    return digests
+        yield Problem(code=code, message=message + place, file=file)
 
 
 def _load(area: Area, entry: Entry, sizes: Iterable[Size]) -> Pixels:

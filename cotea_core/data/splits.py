@@ -2,15 +2,18 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal, get_args
 
 SplitName = Literal["source_train", "source_test", "target_train", "target_test"]
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 UNLABELLED: SplitName = "target_train"
+SOURCE_FIELD = "source.train"
+DATA_FIELD = "data"
+"""The field of a manifest that is scored on its own."""
 
 _HELD_OUT_ONE_IN = 5
-_MAX_HELD_OUT_PER_CLASS = 100
+_MAX_HELD_OUT = 100
 
 
 def field_of(split: SplitName) -> str:
@@ -18,25 +21,46 @@ def field_of(split: SplitName) -> str:
     return split.replace("_", ".")
 
 
-def choose_held_out(images: Iterable[tuple[bytes, int]], seed: int) -> set[bytes]:
+def choose_held_out(images: Iterable[tuple[bytes, Hashable]], seed: int) -> set[bytes]:
     """Which contents to hold out, from each image's content hash and class.
 
     Identical files go together, even where their labels differ.
     """
-    copies: defaultdict[bytes, list[int]] = defaultdict(list)
+    copies: defaultdict[bytes, list[Hashable]] = defaultdict(list)
     for digest, label in images:
         copies[digest].append(label)
     sizes = Counter(label for labels in copies.values() for label in labels)
-    room = {
-        label: min(max(size // _HELD_OUT_ONE_IN, 1), _MAX_HELD_OUT_PER_CLASS, size - 1)
-        for label, size in sizes.items()
-    }
+    room = {label: _room(size) for label, size in sizes.items()}
     held_out = set()
-    salt = seed.to_bytes(8)
-    for digest in sorted(copies, key=lambda digest: hashlib.sha256(salt + digest).digest()):
+    for digest in _shuffled(copies, seed):
         needed = Counter(copies[digest])
         if all(count <= room[label] for label, count in needed.items()):
             held_out.add(digest)
             for label, count in needed.items():
                 room[label] -= count
     return held_out
+
+
+def choose_held_out_scenes(images: Sequence[tuple[bytes, Sequence[int]]], seed: int) -> set[bytes]:
+    """As `choose_held_out`, for images with many classes. Each class keeps a training image."""
+    copies = Counter(digest for digest, _ in images)
+    shown: defaultdict[bytes, set[int]] = defaultdict(set)
+    for digest, classes in images:
+        shown[digest].update(classes)
+    left = Counter(label for classes in shown.values() for label in classes)
+    room, held_out = _room(len(images)), set()
+    for digest in _shuffled(shown, seed):
+        if copies[digest] <= room and min((left[each] for each in shown[digest]), default=0) > 1:
+            held_out.add(digest)
+            room -= copies[digest]
+            left.subtract(shown[digest])
+    return held_out
+
+
+def _room(images: int) -> int:
+    return min(max(images // _HELD_OUT_ONE_IN, 1), _MAX_HELD_OUT, images - 1)
+
+
+def _shuffled(digests: Iterable[bytes], seed: int) -> list[bytes]:
+    salt = seed.to_bytes(8)
+    return sorted(digests, key=lambda digest: hashlib.sha256(salt + digest).digest())

@@ -1,16 +1,24 @@
 """What users are told about their data."""
 
+from typing import Literal
+
 from pydantic import BaseModel, Field
 
 from cotea_core.data.splits import SplitName
 from cotea_core.errors import Problem
 
+Unit = Literal["images", "pixels"]
+
 
 class SplitSummary(BaseModel, frozen=True):
     images: int
-    per_class: dict[str, int] | None = Field(description="Null for the target's training images.")
+    per_class: dict[str, int] | None = Field(
+        description="In the summary's `unit`. Null for the target's training images."
+    )
     skipped: int = Field(description="Unreadable images left out under `skip_unreadable`.")
-    content_hash: str = Field(description="Of the images' bytes and labels; not of their names.")
+    content_hash: str = Field(
+        description="Of the images' bytes and their labels or masks; not of their names."
+    )
 
 
 class Duplicates(BaseModel, frozen=True):
@@ -24,6 +32,7 @@ class Duplicates(BaseModel, frozen=True):
 
 class DataSummary(BaseModel, frozen=True):
     classes: list[str]
+    unit: Unit = Field("images", description="What `per_class` counts.")
     splits: dict[SplitName, SplitSummary]
     source_test_held_out: bool
     duplicates: list[Duplicates]

@@ -4,35 +4,54 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cotea_core.data.access import DataAccess
-from cotea_core.data.classes import ClassMatch, match_classes
+from cotea_core.data.annotators import ANNOTATORS, Annotator
 from cotea_core.data.listing import Listing, read_manifest
 from cotea_core.data.problems import Problems
-from cotea_core.data.splits import SPLITS, UNLABELLED, SplitName
+from cotea_core.data.splits import SPLITS, UNLABELLED, SplitName, field_of
 from cotea_core.spec import JobSpec
 
 
 @dataclass(frozen=True)
 class Survey:
     listings: dict[SplitName, Listing]
-    match: ClassMatch
+    annotator: Annotator
     problems: Problems
 
+    @property
+    def classes(self) -> list[str]:
+        """Empty if only the masks can tell."""
+        return self.annotator.classes
 
-def check_manifests(spec: JobSpec, access: DataAccess) -> None:
-    """Raises one `CoteaError` with every fault in the manifests and their classes."""
-    survey_manifests(spec, access).problems.raise_if_any()
+    @property
+    def match(self) -> Annotator:
+        return self.annotator
+
+    def listing_of(self, split: SplitName) -> Listing:
+        """Held-out images are the source's."""
+        return self.listings.get(split) or self.listings["source_train"]
 
 
 def survey_manifests(
     spec: JobSpec, access: DataAccess, tick: Callable[[], None] = lambda: None
 ) -> Survey:
     problems = Problems()
+    title = "the job's `classes`" if spec.classes else "the source's classes"
+    annotator = ANNOTATORS[spec.task](spec.classes, problems, title)
     manifests = (spec.source.train, spec.source.test, spec.target.train, spec.target.test)
-    classes = spec.classes or []
-    listings = {
-        split: listing
-        for split, manifest in zip(SPLITS, manifests, strict=True)
-        if manifest and (listing := read_manifest(manifest, split, classes, access, problems, tick))
-    }
-    labelled = {split: each.records for split, each in listings.items() if split != UNLABELLED}
-    return Survey(listings, match_classes(labelled, spec.classes, problems), problems)
+    listings, labelled = {}, {}
+    for split, manifest in zip(SPLITS, manifests, strict=True):
+        listing = manifest and read_manifest(
+            manifest, split, spec.classes or [], access, problems, tick, task=spec.task
+        )
+        if not listing:
+            continue
+        if split != UNLABELLED:
+            faults = list(annotator.check(listing, complete=True))
+            problems.add(field_of(split), faults)
+            # Each of its images would otherwise repeat the fault.
+            if any(fault.code in ("wrong_task", "missing_mask") for fault in faults):
+                continue
+            labelled[field_of(split)] = listing
+        listings[split] = listing
+    annotator.survey(labelled)
+    return Survey(listings, annotator, problems)

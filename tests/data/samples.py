@@ -10,7 +10,8 @@ from PIL import Image
 from cotea_core.data.access import DataAccess
 from cotea_core.data.prepare import prepare_data
 from cotea_core.data.prepared import PreparedData
-from cotea_core.data.survey import check_manifests, survey_manifests
+from cotea_core.data.splits import field_of
+from cotea_core.data.survey import survey_manifests
 from cotea_core.errors import CoteaError
 from cotea_core.spec import JobSpec
 
@@ -61,7 +62,7 @@ def listed(root, spec, split="source_train"):
     """Each image that the job's manifests list, with the name of its class."""
     survey = survey_manifests(spec, access_to(root))
     survey.problems.raise_if_any()
-    indices, classes = survey.match.indices.get(split), survey.match.classes
+    indices, classes = survey.annotator.indices.get(field_of(split)), survey.classes
     return {
         record.image: indices and classes[indices[record.label]]
         for record in survey.listings[split].records
@@ -75,7 +76,7 @@ def survey_warnings(root, spec):
 
 def problems_of(root, spec):
     with pytest.raises(CoteaError) as caught:
-        check_manifests(spec, access_to(root))
+        survey_manifests(spec, access_to(root)).problems.raise_if_any()
     return caught.value.problems
 
 
@@ -87,7 +88,7 @@ class Pixels:
         self.batches = []
 
     def size(self, split):
-        return self._side
+        return self._side, self._side
 
     def __call__(self, pixels):
         self.batches.append(len(pixels))

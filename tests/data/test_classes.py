@@ -18,7 +18,7 @@ def matched(root, source, test, **fields):
 
 
 def test_classes_sort_naturally(tmp_path):
-    match = survey_manifests(job(items("c10", "B", "c2", "a")), DataAccess(tmp_path)).match
+    match = survey_manifests(job(items("c10", "B", "c2", "a")), DataAccess(tmp_path))
     assert match.classes == ["a", "B", "c2", "c10"]
 
 

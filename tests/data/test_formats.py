@@ -131,7 +131,7 @@ def read(root, rows, format, save):
     write(root, {f"set/{path}": b"" for path, _ in rows})
     write(root, {name: SAVES[save](text) for name, text in files.items()})
     spec = job(manifest, manifest)
-    classes = survey_manifests(spec, DataAccess(root)).match.classes
+    classes = survey_manifests(spec, DataAccess(root)).classes
     return classes, listed(root, spec), listed(root, spec, "target_train")
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, JpegImagePlugin
 
 from cotea_core.data import limits
-from cotea_core.data.images import load_image, load_sides
+from cotea_core.data.images import load_image, load_sizes
 from cotea_core.errors import CoteaError
 from tests.data.samples import encode
 
@@ -33,8 +33,12 @@ STORED = {
 }
 
 
+def square(content, side):
+    return load_image(content, (side, side)).pixels
+
+
 def corners(content):
-    return load_image(content, 16)[2::11, 2::11].astype(int)
+    return square(content, 16)[2::11, 2::11].astype(int)
 
 
 def png(samples, colour_type, depth=16, chunks=()):
@@ -104,11 +108,11 @@ def test_formats_and_modes(mode, format, options):
     ids=["RGBA", "LA", "palette", "GIF", "RGB key", "16-bit key", "4-bit key", "16-bit RGBA"],
 )
 def test_transparency_shows_white(content):
-    assert (load_image(content, 4) == 255).all()
+    assert (square(content, 4) == 255).all()
 
 
 def test_half_transparency_is_blended():
-    assert (load_image(encode(Image.new("RGBA", (4, 4), (0, 0, 0, 102))), 2) == 153).all()
+    assert (square(encode(Image.new("RGBA", (4, 4), (0, 0, 0, 102))), 2) == 153).all()
 
 
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
@@ -122,7 +126,7 @@ def test_deep_samples_are_scaled_by_the_range_that_holds_them(bits):
         png(np.dstack([grey] * 3 + [opaque]).astype(">u2"), 6),
         encode(Image.fromarray(grey.astype("<u2")), "TIFF"),
     ):
-        assert load_image(content, 2)[..., 1].tolist() == [[0, 51], [102, 204]]
+        assert square(content, 2)[..., 1].tolist() == [[0, 51], [102, 204]]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +137,7 @@ def test_deep_samples_are_scaled_by_the_range_that_holds_them(bits):
     ],
 )
 def test_floating_and_signed_samples(samples, expected):
-    assert load_image(encode(Image.fromarray(samples), "TIFF"), 2)[..., 0].tolist() == expected
+    assert square(encode(Image.fromarray(samples), "TIFF"), 2)[..., 0].tolist() == expected
 
 
 def test_a_colour_profile_is_applied_and_a_damaged_one_ignored():
@@ -146,7 +150,7 @@ def test_a_colour_profile_is_applied_and_a_damaged_one_ignored():
 
 def test_resizing_is_antialiased():
     stripes = np.tile(np.array([0, 255], np.uint8), (64, 32))
-    assert np.abs(load_image(encode(Image.fromarray(stripes)), 5).astype(int) - 128).max() < 8
+    assert np.abs(square(encode(Image.fromarray(stripes)), 5).astype(int) - 128).max() < 8
 
 
 def test_a_large_jpeg_is_decoded_small_and_alike_everywhere(tmp_path, monkeypatch):
@@ -156,12 +160,14 @@ def test_a_large_jpeg_is_decoded_small_and_alike_everywhere(tmp_path, monkeypatc
     monkeypatch.setattr(
         JpegImagePlugin.JpegImageFile, "load_prepare", lambda i: (sizes.append(i.size), load(i))
     )
-    together = load_sides(content, [32, 224, 600])
+    together = load_sizes(content, [(32, 48), (224, 224), (600, 300)])
     assert sizes == [(750, 550), (1500, 1100)]
     (tmp_path / "a.jpg").write_bytes(content)
     with ThreadPoolExecutor(3) as pool:
         alone = pool.map(load_image, [tmp_path / "a.jpg"] * 3, together)
-        assert all(map(np.array_equal, alone, together.values()))
+        for one, other in zip(alone, together.values(), strict=True):
+            assert np.array_equal(one.pixels, other.pixels)
+            assert one.size == other.size == (2200, 3000)
 
 
 @pytest.mark.parametrize(
@@ -177,14 +183,14 @@ def test_a_large_jpeg_is_decoded_small_and_alike_everywhere(tmp_path, monkeypatc
 )
 def test_an_unreadable_image_gives_the_reason(content, cause):
     with pytest.raises(CoteaError, match=cause):
-        load_image(content, 8)
+        square(content, 8)
 
 
 @pytest.mark.parametrize("limit", ["MAX_IMAGE_PIXELS", "MAX_IMAGE_BYTES"])
 def test_a_huge_image_is_refused_before_it_is_decoded(monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 50)
     with pytest.raises(CoteaError) as caught:
-        load_image(encode(UPRIGHT)[:-60], 8)
+        square(encode(UPRIGHT)[:-60], 8)
     assert caught.value.code == "image_too_large"
 
 
@@ -196,7 +202,7 @@ def test_damage_gives_pixels_or_a_reason(format, edits):
     for position, value in edits:
         content[position % len(content)] = value
     try:
-        outcome = load_image(bytes(content), 8).shape
+        outcome = square(bytes(content), 8).shape
     except CoteaError as error:
         outcome = error.code
     assert outcome in ((8, 8, 3), "unreadable_image", "image_too_large")
@@ -206,7 +212,7 @@ def test_the_data_layer_needs_neither_torch_nor_the_heic_plugin():
     script = (
         "import sys; sys.modules.update(torch=None, pi_heif=None)\n"
         "import cotea_core.data.archives, cotea_core.data.prepare, cotea_core.data.validate\n"
-        "print(cotea_core.data.images.load_image(sys.stdin.buffer.read(), 4).shape)"
+        "print(cotea_core.data.images.load_image(sys.stdin.buffer.read(), (4, 4)).pixels.shape)"
     )
     output = subprocess.check_output([sys.executable, "-c", script], input=encode(UPRIGHT))
     assert output.strip() == b"(4, 4, 3)"

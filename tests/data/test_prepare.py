@@ -27,8 +27,8 @@ def root(tmp_path):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    calls, load = [], scan.load_sides
-    monkeypatch.setattr(scan, "load_sides", lambda *args: calls.append(args) or load(*args))
+    calls, load = [], scan.load_sizes
+    monkeypatch.setattr(scan, "load_sizes", lambda *args: calls.append(args) or load(*args))
     return calls
 
 
@@ -38,8 +38,8 @@ def arrays(folder):
 
 def test_rows_labels_and_names_line_up(root, tmp_path, decodes):
     class Margin(Pixels):
-        def side(self, split):
-            return 6 if split.endswith("train") else 4
+        def size(self, split):
+            return (6, 5) if split.endswith("train") else (4, 4)
 
     encoders = [Pixels(), Margin("margin", cacheable=False)]
     data = prepare(root, SPEC, tmp_path / "out", encoders)
@@ -50,7 +50,9 @@ def test_rows_labels_and_names_line_up(root, tmp_path, decodes):
     for split in data.splits:
         for encoder in encoders:
             rows = data.inputs(split, encoder.name)
-            expected = [load_image(root / name, encoder.side(split)) for name in data.names(split)]
+            expected = [
+                load_image(root / name, encoder.size(split)).pixels for name in data.names(split)
+            ]
             assert np.array_equal(rows, expected)
             assert not rows.flags.writeable
     for split in ("source_train", "source_test", "target_test"):

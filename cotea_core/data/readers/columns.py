@@ -8,15 +8,12 @@ from typing import NamedTuple
 from cotea_core.data.filenames import is_image_name
 from cotea_core.data.problems import error_at, quoted
 from cotea_core.data.readers.records import Reading
+from cotea_core.data.readers.roles import role_of
 
 # The first name of each kind wins over the others, which are equals.
 _IMAGE_NAMES = (
     *("filename", "image", "imagepath", "imagefile", "imagefilename", "imagename", "imageuri"),
     *("imageurl", "img", "imgpath", "path", "filepath", "file", "uri", "url", "gcsfilepath"),
-)
-_LABEL_NAMES = (
-    *("label", "labels", "labelname", "labelid", "class", "classname", "classid", "category"),
-    *("categoryname", "categoryid", "target"),
 )
 _SPLIT_NAMES = ("split", "subset", "mluse")
 
@@ -49,8 +46,9 @@ def find_columns(
         if isinstance(value, str) and is_image_name(value.strip())
     ]
     image = choice.by_name("image_column", reading.options.image_column, _IMAGE_NAMES, with_images)
-    if image is None and len(with_images) == 1:
-        image = with_images[0]
+    unlike_masks = [at for at in with_images if role_of(names[at]) != "mask"]
+    if image is None and 1 in (len(with_images), len(unlike_masks)):
+        image = (unlike_masks or with_images)[0]
     if image is None:
         cause = f"None of {quoted(names)} is known to hold image paths. Set `image_column`."
         raise error_at("unknown_column", cause, file, line)
@@ -58,14 +56,17 @@ def find_columns(
     if not reading.labelled:
         return Columns(image, None, split)
 
-    label = choice.by_name("label_column", reading.options.label_column, _LABEL_NAMES, [])
+    noun, option = reading.notation.noun, reading.notation.column_option
+    label = choice.by_name(option, reading.annotation_column, reading.notation.columns, with_images)
     others = [at for at, name in enumerate(names) if name and at not in (image, split)]
+    if label is None and not reading.complete:
+        return Columns(image, None, split)
     # A lone column of numbers could as well be a width or an id.
     if label is None and len(others) == 1 and _is_word(example, others[0]):
         label = others[0]
-        reading.warnings.append(f"{file}: {names[label]!r} was taken to hold the labels.")
+        reading.warnings.append(f"{file}: {names[label]!r} was taken to hold the {noun}.")
     if label is None:
-        cause = f"None of {quoted(names)} is known to hold labels. Add them, or set `label_column`."
+        cause = f"None of {quoted(names)} is known to hold {noun}. Add them, or set `{option}`."
         raise error_at("unknown_column", cause, file, line)
     return Columns(image, label, None if split == label else split)
 

@@ -7,8 +7,7 @@ from itertools import islice
 from cotea_core.data.access import joined
 from cotea_core.data.filenames import IMAGE_SUFFIXES
 from cotea_core.data.problems import error_at
-from cotea_core.data.readers import sagemaker, ude, vertex
-from cotea_core.data.readers.folders import read_folder
+from cotea_core.data.readers import coco, sagemaker, ude, vertex, voc
 from cotea_core.data.readers.json_lines import read_json_lines, read_objects, value_of
 from cotea_core.data.readers.lists import read_list
 from cotea_core.data.readers.paths import resolve_paths
@@ -24,6 +23,7 @@ _READERS: dict[str, Reader] = {
     "tsv": read_table,
     "jsonl": read_json_lines,
     "sagemaker": sagemaker.read_sagemaker,
+    "coco": coco.read_coco,
 }
 _NOT_MANIFESTS = {
     IMAGE_SUFFIXES: "This is one image. Give its folder.",
@@ -36,24 +36,29 @@ def read_records(reading: Reading) -> Iterator[Record | Problem]:
     """Each image, and each fault that spoils one row. Raises for a fault that spoils them all."""
     options = reading.options
     if options.items:
-        rows = (reading.record(item.image, item.label, None, None, None) for item in options.items)
+        value = reading.notation.of_item
+        rows = (reading.record(item.image, value(item), None, None, None) for item in options.items)
         return resolve_paths(rows, ["."], reading)
     name = reading.area.name_in_job(options.path or ".")
     path = reading.area.find(name)
     if path and path.is_dir() and options.format in (None, "folder"):
-        return read_folder(name, reading, _read_file)
+        return reading.notation.read_folder(name, reading, _read_file)
     if path and options.format == "folder":
         raise error_at("unknown_format", "Not a folder, as `format` says it is.", name)
     return _read_file(name, reading)
 
 
 def _read_file(name: str, reading: Reading) -> Iterator[Record | Problem]:
+    if reading.options.format is None and voc.is_image_set(name, reading.area):
+        return voc.read_image_set(name, reading)
     reader = _choose_reader(name, reading)
     folder = (
         ude.collection_of(name) if reader is ude.read_image_set else posixpath.dirname(name) or "."
     )
     # The benchmarks keep their lists in a folder beside the images.
     bases = [folder, joined(folder, ".."), *reading.area.tops]
+    if reader is coco.read_coco:
+        bases += coco.image_folders(name)
     return resolve_paths(reader(name, reading), bases, reading)
 
 
@@ -64,6 +69,8 @@ def _choose_reader(name: str, reading: Reading) -> Reader:
     for suffixes, remedy in _NOT_MANIFESTS.items():
         if name.lower().endswith(suffixes) and reading.area.find(name):
             raise error_at("unknown_format", f"Not a manifest. {remedy}", name)
+    if given is None and coco.is_coco(name, reading.area):
+        return coco.read_coco
     head = list(islice(read_lines(name, reading.area), HEAD_LINES))
     start = "".join(head).lstrip()
     if name.lower().endswith((".json", ".jsonl")) or start.startswith('{"'):

@@ -16,7 +16,7 @@ _NUMBERS = re.compile(r"[0-9]+([\s,]+[0-9]+)+")
 
 def read_list(name: str, reading: Reading) -> Iterator[Record | Problem]:
     rows = (
-        (line, *split_line(text))
+        (line, *reading.notation.split_line(text))
         for line, text in filled_lines(name, reading.area)
         if not text.startswith("# ")
     )
@@ -45,3 +45,12 @@ def split_line(text: str) -> tuple[str, str]:
             if is_image_name(word[0]):
                 return text[: word.end()], text[word.end() :].strip().strip('"')
     return (path, last[0].strip('"')) if last else (text, "")
+
+
+def split_pair(text: str) -> tuple[str, str]:
+    """The image's path and the mask's, either of which may hold spaces."""
+    if not text.startswith('"'):
+        for word in _WORD.finditer(text):
+            if is_image_name(word[0]):
+                return text[: word.end()], text[word.end() :].strip().strip('"')
+    return split_line(text)

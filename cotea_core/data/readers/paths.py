@@ -50,7 +50,8 @@ def resolve_paths(
             if not is_image_name(name) and area.find(name) is None:
                 cause = f"{row.image!r} is not a file. Write a path with its extension, or drop it."
                 raise CoteaError("invalid_row", cause)
-            yield Record(name, *row[1:])
+            mask = name_of(row.mask, base) if isinstance(row.mask, str) else row.mask
+            yield Record(name, row.label, row.split, row.file, row.line, mask)
         except CoteaError as error:
             # One missing prefix would otherwise be reported for every row.
             if not (remote_seen and error.code == "remote_path"):

@@ -1,13 +1,13 @@
 """What every reader takes and yields."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cotea_core.data.access import Area
-from cotea_core.data.filenames import NOT_TEXT
-from cotea_core.data.labels import label_of, tidy
-from cotea_core.data.manifest_spec import ManifestOptions
+from cotea_core.data.labels import tidy
+from cotea_core.data.manifest_spec import Item, ManifestOptions
+from cotea_core.data.masks.legend import Legend
 from cotea_core.data.problems import error_at, problem_at, quoted
 from cotea_core.errors import Problem
 
@@ -18,6 +18,18 @@ _SPLIT_NAMES = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """A mask that a manifest holds as shapes."""
+
+    size: tuple[int, int]
+    shapes: Sequence[tuple[int, Any]]
+    """Each one's value, and its `segmentation` as COCO writes it."""
+
+
+MaskSource = str | Drawing
+
+
 class Record(NamedTuple):
     image: str
     """Its name in the area, or, until the listing resolves it, the path as written."""
@@ -26,43 +38,80 @@ class Record(NamedTuple):
     file: str | None = None
     """The manifest that lists it, if any."""
     line: int | None = None
+    mask: MaskSource | None = None
+    """A file is named as `image` is."""
 
 
 @dataclass(frozen=True)
+class Notation:
+    """How manifests write one task's annotations."""
+
+    noun: str
+    column_option: str
+    columns: Sequence[str]
+    """The usual names. The first wins over the others, which are equals."""
+    of_item: Callable[[Item], object]
+    split_line: Callable[[str], tuple[str, str]]
+    """From a line of a list to its image and its annotation."""
+    annotate: Callable[[Record, object], Record | Problem]
+    """Adds the value that a row gives."""
+    read_folder: Callable[[str, "Reading", "Reader"], Iterator[Record | Problem]]
+    find_legend: Callable[[Sequence[Record], "Reading"], Legend]
+
+
+@dataclass
 class Reading:
     """One of a job's manifests, while it is read."""
 
     area: Area
     options: ManifestOptions
+    notation: Notation
     role: str
     """`train` or `test`."""
     labelled: bool
     """If not, readers look at no label, so that none can cause an error."""
+    complete: bool
+    """Whether every image needs a label."""
+    tick: Callable[[], None]
     classes: frozenset[str] = frozenset()
     """The job's `classes`, which vouch for labels that look like something else."""
     warnings: list[str] = field(default_factory=list)
+    legend: Legend | None = None
+    """What the format says of its masks' values."""
+    split_taken: bool = False
+
+    @property
+    def annotation_column(self) -> str | None:
+        column: str | None = getattr(self.options, self.notation.column_option)
+        return column
 
     def note_title(self, file: str, line: int) -> None:
         """Such a line could also be a mistyped path, so it is not dropped in silence."""
         self.warnings.append(f"{file}, line {line}: It names no image, and was taken for a title.")
 
     def record(
-        self, image: object, label: object, split: object, file: str | None, line: int | None
+        self, image: object, value: object, split: object, file: str | None, line: int | None
     ) -> Record | Problem:
         """A record from the values of a row, of whatever types the format gave them."""
         if not isinstance(image, str) or not image.strip():
             return problem_at("invalid_row", "The row has no image path.", file, line)
-        if not self.labelled:
-            label = None
-        if isinstance(label, list) and len(label) <= 1:
-            label = label[0] if label else None
-        if isinstance(label, list | dict):
-            cause = f"{image!r} has several labels or a structured one. Give each image one class."
-            return problem_at("multi_label", cause, file, line)
-        text = label_of(label)
-        if text and not text.isprintable() and NOT_TEXT.search(text):
-            return problem_at("invalid_row", f"The label {text!a} is not plain text.", file, line)
-        return Record(image.strip(), text, _split_text(split), file, line)
+        record = Record(image.strip(), None, _split_text(split), file, line)
+        return self.notation.annotate(record, value) if self.labelled else record
+
+    def take_splits(
+        self,
+        present: Collection[str | None],
+        file: str | None,
+        annotated: Collection[str | None] = (),
+    ) -> set[str | None]:
+        """As `choose_splits`, with a warning. It scores on a split that is `annotated`, if it can."""
+        offered = set(present)
+        if self.labelled and not self.options.split and "validation" in annotated:
+            offered -= {"test"}.difference(annotated)
+        chosen, self.split_taken = self.choose_splits(offered, file), True
+        if left := [split or "unassigned" for split in present if split not in chosen]:
+            self.warnings.append(f"Other splits were left out: {quoted(sorted(left))}.")
+        return chosen
 
     def choose_splits(self, present: Collection[str | None], file: str | None) -> set[str | None]:
         """Which of a manifest's splits to take. None stands for rows that name no split."""

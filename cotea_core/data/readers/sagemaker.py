@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from cotea_core.data.labels import number_of
+from cotea_core.data.manifest_spec import parse_colour
 from cotea_core.data.problems import error_at, quoted
 from cotea_core.data.readers.json_lines import read_objects, value_of
+from cotea_core.data.readers.legends import Row, legend_of
 from cotea_core.data.readers.records import Reading, Record
 from cotea_core.errors import Problem
 
@@ -13,7 +16,9 @@ _METADATA = "-metadata"
 
 
 def read_sagemaker(name: str, reading: Reading) -> Iterator[Record | Problem]:
-    given = reading.options.label_column
+    given = reading.annotation_column
+    option = reading.notation.column_option
+    rows: set[Row] = set()
     attributes = {given} if given else set()
     for row in read_objects(name, reading):
         if isinstance(row, Problem):
@@ -23,10 +28,14 @@ def read_sagemaker(name: str, reading: Reading) -> Iterator[Record | Problem]:
         if reading.labelled and not given:
             attributes |= _attributes(values)
         if len(attributes) > 1:
-            cause = f"Any of {quoted(sorted(attributes))} could be the label. Set `label_column`."
+            cause = f"Any of {quoted(sorted(attributes))} could be the label. Set `{option}`."
             raise error_at("ambiguous_column", cause, name, line)
         label = _label(values, *attributes) if attributes else None
+        if reading.labelled and attributes:
+            rows |= _colour_map(value_of(values, min(attributes) + _METADATA))
         yield reading.record(value_of(values, IMAGE_KEY), label, None, name, line)
+    if rows:
+        reading.legend = legend_of(sorted(rows, key=str), name, renamable=False)
 
 
 def _attributes(values: dict[str, Any]) -> set[str]:
@@ -42,3 +51,13 @@ def _label(values: dict[str, Any], attribute: str) -> object:
     # Beside metadata, a number is only an index: it must not become a class of its own.
     is_index = metadata is not None and isinstance(label, int)
     return value_of(metadata, "class-name") or (None if is_index else label)
+
+
+def _colour_map(metadata: object) -> set[Row]:
+    """A mask's classes. Each line may list only those that its mask has."""
+    entries = value_of(metadata, "internal-color-map")
+    return {
+        Row(str(name), value, parse_colour(value_of(entry, "hex-color")))
+        for key, entry in (entries.items() if isinstance(entries, dict) else ())
+        if (name := value_of(entry, "class-name")) and (value := number_of(key)) is not None
+    }

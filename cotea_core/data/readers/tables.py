@@ -39,13 +39,20 @@ def read_table(name: str, reading: Reading) -> Iterator[Record | Problem]:
     rows = _parse(chain(head, lines), delimiter, name)
     if header:
         return _read_named(rows, header, example, name, reading)
-    if reading.options.image_column or (reading.labelled and reading.options.label_column):
+    if reading.options.image_column or (reading.labelled and reading.annotation_column):
         cause = "Columns are named in the job, but no header names them. Add one above the rows."
         raise error_at("unknown_column", cause, name, 1)
     if example is None and any(line.strip() for line in head):
         cause = "It starts with no image paths and no known header. Set `image_column`."
         raise error_at("unknown_column", cause, name, 1)
     return _read_positional(rows, example.line if example else 0, name, reading)
+
+
+def read_cells(name: str, reading: Reading) -> Iterator[list[str]]:
+    """The rows of a table that lists something other than images."""
+    head = list(islice(read_lines(name, reading.area), HEAD_LINES))
+    rows = _parse(read_lines(name, reading.area), _choose_delimiter(head, reading), name)
+    return (row.cells for row in rows)
 
 
 def _read_named(
@@ -98,7 +105,7 @@ def _read_positional(
 def _record(
     image: str, label: str, split: str, name: str, line: int, reading: Reading
 ) -> Record | Problem:
-    if reading.labelled and label not in reading.classes:
+    if reading.labelled and label not in reading.classes and not is_image_name(label):
         remedy = "If it is one class's name, list the job's `classes`."
         if _SEVERAL_LABELS.search(label):
             cause = f"{label!r} looks like several labels, but an image has one class. {remedy}"

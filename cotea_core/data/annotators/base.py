@@ -1,0 +1,76 @@
+"""What each task does to a job's annotations, step by step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from cotea_core.data.access import Area
+from cotea_core.data.census import Annotation, Entry
+from cotea_core.data.listing import Listing
+from cotea_core.data.masks.stored import MaskFacts
+from cotea_core.data.prepared import PreparedWriter
+from cotea_core.data.problems import Problems
+from cotea_core.data.readers.records import Record
+from cotea_core.data.splits import SplitName
+from cotea_core.data.summary import Unit
+from cotea_core.errors import Problem
+
+Listings = Mapping[str, Listing]
+"""The labelled manifests, by the field that names them. The first fixes the classes."""
+
+
+class Inspected(NamedTuple):
+    """A record whose files could be opened."""
+
+    record: Record
+    mask: MaskFacts | None = None
+    fault: Problem | None = None
+    """One that `skip_unreadable` does not excuse."""
+
+
+class Annotator(ABC):
+    """One job's annotations. The methods are called in the order in which they stand."""
+
+    unit: ClassVar[Unit]
+    """What a class's amount counts."""
+    loading_share: ClassVar[float]
+    """About how much of the time of preparing goes to `truth`."""
+
+    def __init__(self, given: Sequence[str] | None, problems: Problems, title: str) -> None:
+        """`given` is the class list, if there is one already, and `title` its name in messages."""
+        self.classes = list(given or ())
+        """Empty while only the masks can tell."""
+        self.warnings: list[str] = []
+        self._given = given
+        self._title = title
+        self._problems = problems
+
+    @abstractmethod
+    def check(self, listing: Listing, *, complete: bool) -> Iterable[Problem]:
+        """Faults in the rows. If `complete`, every image needs an annotation."""
+
+    @abstractmethod
+    def survey(self, listings: Listings) -> None:
+        """Settles the classes, as far as that opens no image or mask."""
+
+    def inspect(self, record: Record, area: Area, image: bytes | None) -> Inspected:
+        """Opens what annotates the image, whose content may be given, or raises. Thread-safe."""
+        return Inspected(record)
+
+    @abstractmethod
+    def annotate(self, field: str, inspected: Sequence[Inspected]) -> list[Annotation]:
+        """For each of a manifest's images. Manifests come in the order of `survey`."""
+
+    @abstractmethod
+    def hold_out(self, entries: Sequence[Entry], seed: int) -> set[bytes]:
+        """Which contents to keep for scoring."""
+
+    @abstractmethod
+    def truth(self, annotation: Annotation) -> np.ndarray:
+        """A 0-d class index, or a mask of them. Thread-safe."""
+
+    @abstractmethod
+    def write(self, writer: PreparedWriter, split: SplitName, truths: Iterable[np.ndarray]) -> None:
+        """Stores a split's annotations."""

@@ -1,0 +1,1 @@
+"""From masks as users store them to class indices."""

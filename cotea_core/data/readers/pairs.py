@@ -1,0 +1,209 @@
+"""Folders of images and masks, paired by name."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+from cotea_core.data.access import joined
+from cotea_core.data.labels import tidy
+from cotea_core.data.problems import error_at, quoted
+from cotea_core.data.readers.records import Reading, Record, known_split
+from cotea_core.data.readers.roles import (
+    Role,
+    role_of,
+    role_of_word,
+    split_of,
+    without_role,
+    words_of,
+)
+from cotea_core.data.readers.tree import Tree, list_folder, read_tree
+from cotea_core.errors import Problem
+
+_WORD_BEFORE_NUMBER = re.compile(r"^(image|img|mask|label|gt|seg)(?=\d)", re.IGNORECASE)
+_FIRST_OBSERVER = re.compile(r"1st_manual/|_1stHO\.", re.IGNORECASE)
+
+
+class _File(NamedTuple):
+    name: str
+    folders: tuple[str, ...]
+    """Below the folder that was given."""
+    stem: str
+
+    @property
+    def split(self) -> str | None:
+        return next(filter(None, map(split_of, self.folders)), None)
+
+    @property
+    def words(self) -> list[str]:
+        return words_of(_WORD_BEFORE_NUMBER.sub(r"\1 ", self.stem))
+
+
+def read_pairs(tree: Tree, reading: Reading) -> Iterator[Record | Problem]:
+    images, masks = _sort_files(tree, reading)
+    # Nothing about the masks of an unlabelled set may matter, not even a broken link.
+    yield from (
+        problem
+        for problem in tree.problems
+        if reading.labelled or _role(_file(problem.file or "", tree.name).folders) != "mask"
+    )
+    if not reading.labelled:
+        masks = []
+    elif reading.options.masks:
+        masks = _files_of(reading.area.name_in_job(reading.options.masks), reading)
+    elif not masks:
+        masks = [mask for each in _beside(tree.name, reading) for mask in _files_of(each, reading)]
+    if not images:
+        return
+    paired = _pair(images, masks)
+    splits = reading.take_splits(
+        {image.split for image in images}, tree.name, {image.split for image in paired}
+    )
+    for image in images:
+        if image.split in splits:
+            mask = _choose(image, paired.get(image, []))
+            yield Record(image.name, None, image.split, mask=mask)
+    used = {mask for found in paired.values() for mask in found}
+    if spare := [mask.name for mask in masks if mask not in used and mask.split in splits]:
+        reading.warnings.append(f"Masks that match no image were left out: {quoted(spare, 5)}.")
+
+
+def _file(name: str, top: str) -> _File:
+    *folders, base = (name if top == "." else name[len(top) :].lstrip("/")).split("/")
+    return _File(name, tuple(folders), tidy(posixpath.splitext(base)[0]))
+
+
+def _files_of(folder: str, reading: Reading) -> list[_File]:
+    return [_file(name, folder) for name in read_tree(folder, reading).images]
+
+
+def _role(folders: Sequence[str]) -> Role | None:
+    """The innermost folder that says so decides, but `masks/img` holds masks."""
+    for depth in reversed(range(len(folders))):
+        if role := role_of(folders[depth]):
+            return "mask" if depth and folders[depth - 1].casefold() == "masks" else role
+    return None
+
+
+def _sort_files(tree: Tree, reading: Reading) -> tuple[list[_File], list[_File]]:
+    """The images and the masks."""
+    files = [_file(name, tree.name) for name in tree.images]
+    if reading.options.masks:
+        inside = reading.area.name_in_job(reading.options.masks) + "/"
+        files = [file for file in files if not file.name.startswith(inside)]
+    # Folders that wrap everything are named after the data set, and say nothing.
+    shared = posixpath.commonprefix([file.folders for file in files])
+    wrappers = len(shared) - (bool(shared) and shared[-1].casefold() == "masks")
+    by_role: defaultdict[Role | None, list[_File]] = defaultdict(list)
+    for file in files:
+        by_role[_role(file.folders[wrappers:])].append(file)
+    images = by_role["image"] or by_role[None]
+    named = _masks_by_name(by_role["image"] + by_role[None])
+    if not (named or by_role["mask"]) and (named := _masks_by_format(images)):
+        reading.warnings.append("Each PNG with a JPEG of the same name was taken for its mask.")
+    if by_role["image"] and (others := [each for each in by_role[None] if each not in named]):
+        left = sorted({posixpath.dirname(file.name) or file.name for file in others})
+        reading.warnings.append(
+            f"These are named for neither images nor masks, and were left out: {quoted(left, 5)}."
+        )
+    return [image for image in images if image not in named], [*by_role["mask"], *sorted(named)]
+
+
+def _masks_by_name(files: Sequence[_File]) -> set[_File]:
+    """Such as `x_mask.png`, provided that one of them has its image."""
+    named = {
+        file for file in files if "mask" in map(role_of_word, file.words[:1] + file.words[-1:])
+    }
+    stems = {_without_splits(file) for file in files if file not in named} if named else set()
+    return named if any(_without_splits(file) in stems for file in named) else set()
+
+
+def _masks_by_format(files: Sequence[_File]) -> set[_File]:
+    photos = {file[1:] for file in files if file.name.lower().endswith((".jpg", ".jpeg"))}
+    drawn = {file for file in files if file.name.lower().endswith(".png")}
+    twins = {file for file in drawn if file[1:] in photos}
+    return drawn if 2 * len(twins) > len(drawn) else set()
+
+
+def _beside(name: str, reading: Reading) -> list[str]:
+    """The folders such as `masks/train` that mirror one such as `images/train`."""
+    parts = name.split("/")
+    for depth in reversed(range(len(parts))):
+        if role_of(parts[depth]) == "image":
+            parent = list_folder(joined("/".join(parts[: depth + 1]), ".."), reading)
+            mirrors = [
+                posixpath.join(parent.child(folder), *parts[depth + 1 :])
+                for folder in parent.folders
+                if role_of(folder) == "mask" and without_role(folder) == without_role(parts[depth])
+            ]
+            return [mirror for mirror in mirrors if reading.area.find(mirror)]
+    return []
+
+
+def _whole(file: _File) -> str:
+    return file.stem
+
+
+def _trimmed(file: _File, *, splits: bool, last_word: bool = False) -> str:
+    words = file.words
+    if last_word and len(words) > 1 and words[-1].isalpha():
+        words.pop()
+    for end in (-1, 0):
+        while words and (role_of_word(words[end]) or (splits and known_split(words[end]))):
+            words.pop(end)
+    return " ".join(words)
+
+
+_without_roles = partial(_trimmed, splits=False)
+_without_splits = partial(_trimmed, splits=True)
+# What an image's stem and its mask's have in common, from the strictest convention on.
+_STEMS: list[tuple[Callable[[_File], str], Callable[[_File], str]]] = [
+    (_whole, _whole),
+    (_without_roles, _without_roles),
+    (_without_splits, _without_splits),
+    (_without_splits, partial(_trimmed, splits=True, last_word=True)),
+]
+_PLACES: list[Callable[[_File], object]] = [
+    lambda file: tuple(filter(None, map(without_role, file.folders))),
+    lambda file: file.split,
+    lambda _: None,
+]
+
+
+def _pair(images: Sequence[_File], masks: Sequence[_File]) -> dict[_File, list[_File]]:
+    """By the one convention that pairs the most, so that no stray file finds a partner."""
+    best: dict[_File, list[_File]] = {}
+    for place, (image_stem, mask_stem) in product(_PLACES, _STEMS):
+        if len(best) >= min(len(images), len(masks)):
+            break
+        groups: defaultdict[object, tuple[list[_File], list[_File]]] = defaultdict(lambda: ([], []))
+        for image in images:
+            groups[place(image), image_stem(image)][0].append(image)
+        for mask in masks:
+            groups[place(mask), mask_stem(mask)][1].append(mask)
+        paired = {
+            image: found
+            for alike, found in groups.values()
+            if found and len({image[1:] for image in alike}) == 1
+            for image in alike
+        }
+        # A looser convention must do more than join an image and a mask that are both left over.
+        if len(paired) > len(best) and (place is _PLACES[0] or not best):
+            best = paired
+    return best
+
+
+def _choose(image: _File, masks: Sequence[_File]) -> str | None:
+    names = [mask.name for mask in masks]
+    # The retina benchmarks score against their first observer.
+    names = [name for name in names if _FIRST_OBSERVER.search(name)] or names
+    if len(names) > 1:
+        cause = (
+            f"Any of {quoted(names, 5)} could be its mask. Set `masks` to the folder that is "
+            "meant, or list the pairs."
+        )
+        raise error_at("several_masks", cause, image.name)
+    return names[0] if names else None
