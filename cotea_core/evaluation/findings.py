@@ -45,7 +45,7 @@ class Unlabelled(BaseModel):
     )
     confidence: dict[ModelName, float] = Field(description="The mean chance of the best class.")
     class_mix: list[ClassShare] = Field(
-        description=f"Beyond {LISTED_CLASSES} classes, those whose share changed most."
+        description=f"The student's largest changes first, up to {LISTED_CLASSES} classes."
     )
 
 

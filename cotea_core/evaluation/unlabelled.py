@@ -66,6 +66,6 @@ class Behaviour:
                     source=round(source[index], 3),
                     predicted={model: round(mix[index], 3) for model, mix in mixes.items()},
                 )
-                for index in np.sort(changed_most)
+                for index in changed_most
             ],
         )

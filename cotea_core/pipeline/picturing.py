@@ -28,6 +28,7 @@ from cotea_core.tasks.answers import ANSWERS
 from cotea_core.tasks.colours import class_colours, overlay
 from cotea_core.training.progress import Progress
 
+_CANDIDATES = 100
 _TRIES_PER_PICTURE = 3
 
 
@@ -83,10 +84,15 @@ class _Album:
     def input_sizes(self) -> list[Size]:
         return []
 
+    def varied(self, split: SplitName, rows: np.ndarray) -> np.ndarray:
+        """`rows` in an order whose first few are unlike each other."""
+        return rows
+
     def _drawn(self, split: SplitName, otherwise: SplitName, wanted: int) -> list[_Shot]:
         split = split if split in self.data.splits else otherwise
         rng = np.random.default_rng(self.stage.spec.seed)
-        return self._read(split, rng.permutation(self.data.summary.splits[split].images), wanted)
+        rows = rng.permutation(self.data.summary.splits[split].images)[:_CANDIDATES]
+        return self._read(split, self.varied(split, rows), wanted)
 
     def _read(self, split: SplitName, rows: Iterable[int], wanted: int) -> list[_Shot]:
         shots: list[_Shot] = []
@@ -137,6 +143,11 @@ class _HeatAlbum(_Album):
 
     def input_sizes(self) -> list[Size]:
         return [self._architecture(model).input_size for model in self.models]
+
+    def varied(self, split: SplitName, rows: np.ndarray) -> np.ndarray:
+        classes = self.outputs["student"][split][rows].argmax(1)
+        seen_before = np.tril(classes[:, None] == classes, -1).sum(1)
+        return rows[seen_before.argsort(stable=True)]
 
     def explain(self, shots: Sequence[_Shot], examples: Sequence[Example]) -> None:
         cams: dict[Architecture, GradCam] = {}

@@ -16,6 +16,7 @@ from cotea_core.evaluation.report import DomainScores, ModelScores, Report
 from cotea_core.pipeline.folders import ModelNotes
 from cotea_core.pipeline.judging import judge
 from cotea_core.pipeline.measuring import TestResults, watch_on_target
+from cotea_core.pipeline.picturing import take_pictures
 from cotea_core.pipeline.stage import Stage
 from cotea_core.training.loss_log import Curve
 from cotea_core.training.progress import Progress
@@ -36,7 +37,7 @@ def build_report(
         for model in MODELS
     }
     outputs["student"] |= student_outputs or {}
-    testing, judging, watching, _ = (progress or stage.progress).split(2, 3, 1, 3)
+    testing, judging, watching, picturing = (progress or stage.progress).split(2, 3, 1, 3)
 
     results = TestResults(stage, outputs, testing)
     measured = results.measurements()
@@ -56,6 +57,7 @@ def build_report(
         teacher_groups=results.teacher_groups(),
         unlabelled=behaviour.summary(np.array([in_source.get(name, 0) for name in data.classes])),
         training={model: _training(stage.model(model).notes) for model in MODELS},
+        pictures=take_pictures(stage, outputs, behaviour, picturing),
     )
 
 

@@ -7,6 +7,7 @@ from cotea_core.evaluation.grad_cam import GradCam
 from cotea_core.methods.fixbi import NetworkPair
 from cotea_core.networks.backbones import UpperBlocks
 from cotea_core.networks.network import Network
+from tests.methods.toys import CLASSIFIERS, accepts, build, toy_setup
 
 TINY = {
     "test_resnet": {},
@@ -80,3 +81,12 @@ def test_a_pair_of_networks_is_read_in_both():
 
 def test_a_network_without_a_spatial_layer_has_no_map():
     assert heat_of(classifier(nn.Identity(), 4), torch.randn(2, 4)) is None
+
+
+@pytest.mark.parametrize("name", [name for name in CLASSIFIERS if name != "auto"])
+def test_every_methods_network_has_a_map(name):
+    cut = next(cut for cut in ("tokens", "cnn pixels", "vit pixels") if accepts(name, cut))
+    setup = toy_setup(cut)
+    heat = heat_of(build(name, setup).network, next(setup.data.target.plain())[:2])
+    assert heat.ndim == 3
+    assert 0 <= heat.min() <= heat.max() <= 1
