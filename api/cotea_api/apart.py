@@ -7,11 +7,13 @@ from multiprocessing.connection import Connection
 
 from cotea_core.errors import CoteaError
 
+_LONGEST_SECONDS = 600
 
-def run_apart(function: str, *arguments: object, niceness: int, seconds: float) -> None:
+
+def run_apart(function: str, *arguments: object, niceness: int) -> None:
     """Calls `MODULE:NAME`, which this process need not import. Raises what that raises.
 
-    Raises `ChildProcessError` if the process dies, or takes longer than `seconds`.
+    Raises `ChildProcessError` if the process dies, or takes too long.
     """
     os.environ["PYTHONSAFEPATH"] = "1"  # Keeps the working directory out of its `sys.path`.
     context = multiprocessing.get_context("spawn")
@@ -22,8 +24,8 @@ def run_apart(function: str, *arguments: object, niceness: int, seconds: float) 
     with child_end:
         process.start()
     try:
-        if not pipe.poll(seconds):
-            raise ChildProcessError(f"{function} took more than {seconds:g} seconds")
+        if not pipe.poll(_LONGEST_SECONDS):
+            raise ChildProcessError(f"{function} took more than {_LONGEST_SECONDS} seconds")
         if error := pipe.recv():
             raise error
     except EOFError:

@@ -23,6 +23,7 @@ from cotea_api.routes import (
     jobs,
     models,
     predict,
+    sample,
     service,
     submit,
 )
@@ -33,6 +34,7 @@ from cotea_jobs.reconciler import Reconciler
 from cotea_jobs.telemetry import switch_off_telemetry
 from cotea_jobs.views import Failure
 
+_ROUTES = (submit, jobs, datasets, files, predict, sample, evaluations, models, aliases, service)
 _DESCRIPTION = """One image model for your labelled domain and a new, unlabelled one.
 
 Submit a job, follow it until it has succeeded, read its report, then send images to `/predict`."""
@@ -70,7 +72,7 @@ def create_app(backend: Backend, is_stopping: Callable[[], bool] = lambda: False
     )
     # This only gives the docs their Authorize button. `AccessGuard` checks the key.
     bearer = [Depends(HTTPBearer(auto_error=False))] if settings.api_key else []
-    for routes in (submit, jobs, datasets, files, predict, evaluations, models, aliases, service):
+    for routes in _ROUTES:
         limit = settings.max_upload_size if routes in (datasets, models) else settings.max_body_size
         app.include_router(routes.router, dependencies=bearer, max_body_size=limit)
     app.include_router(dashboard.router)

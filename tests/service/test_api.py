@@ -4,11 +4,13 @@ import json
 import re
 
 import pytest
+from sqlalchemy import delete
 
 from cotea_api.app import create_app
 from cotea_core.errors import CoteaError
 from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS
-from tests.service.calls import JSON, PNG, refusal
+from cotea_jobs.tables import Documents
+from tests.service.calls import JSON, PNG, refusal, zipped
 from tests.service.rows import stored_files, submit, succeeded_job
 from tests.service.servers import free_port
 from tests.service.stack import QUICK_JOB
@@ -150,6 +152,21 @@ def test_methods_lists_the_catalog(http):
     assert list(uda) == list(UDA_METHODS)
     assert [method["name"] for method in methods["student"]] == list(STUDENT_METHODS)
     assert "temperature" in uda["mcc"]["params"]["properties"]
+    dense = http.get("/methods?task=segmentation").json()["uda"]
+    assert dense
+    assert {each["name"] for each in dense} == {n for n in uda if "segmentation" in uda[n]["tasks"]}
+
+
+def test_a_list_of_jobs_is_readable_without_their_specs_and_reports(serve, backend):
+    http = serve(backend)
+    upload = http.post("/datasets?name=night", content=zipped({"a/1.png": "x"})).json()["id"]
+    source, target = {"items": [{"image": "a.png"}] * 1200}, {"dataset": upload, "path": "a"}
+    submit(backend, source={"train": source}, target={"train": target})
+    with backend.database.write() as session:
+        session.execute(delete(Documents))
+    [job] = http.get("/jobs").json()["items"]
+    assert (job["task"], job["preset"], job["uda_method"]) == ("classification", "fast", "mcc")
+    assert (job["source"], job["target"]) == ("1,200 listed images", "night: a")
 
 
 def test_without_a_key_only_loopback_names_are_served(http, open_backend):
@@ -189,7 +206,7 @@ def test_the_key_is_checked_before_the_body_is_read(serve, open_backend):
     assert read == []
     allowed = {"Authorization": "Bearer open-sesame", "Host": "cotea.example"}
     assert http.get("/jobs", headers=allowed).status_code == 200
-    assert http.get("/health").status_code == 200
+    assert [http.get(path).status_code for path in ("/health", "/", "/files")] == [200, 200, 401]
 
 
 def test_the_docs_need_no_key_and_no_other_site(serve, open_backend):

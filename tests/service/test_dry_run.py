@@ -129,7 +129,7 @@ def test_the_command_tells_a_bad_job_from_one_that_it_could_not_check(validate, 
         ("{", ["--data-root", data_root], 1, "not valid JSON"),
         ("[]", ["--data-root", data_root], 1, "JSON object"),
         (job, ["--data-root", data_root / "nowhere"], 2, "not a folder"),
-        (job, ["--url", nobody], 2, "--data-root"),
+        (job, ["--url", nobody], 5, "--data-root"),
         (job, ["--url", "http://[::1"], 2, "http://HOST:PORT"),
     ]:
         status, output = validate(text, *options)

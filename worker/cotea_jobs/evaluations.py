@@ -2,11 +2,12 @@
 
 from sqlalchemy.orm import Session
 
+from cotea_core.data.reading_one import check_for_model
 from cotea_jobs.attempt import SCORE_STAGE
 from cotea_jobs.backend import Backend
 from cotea_jobs.errors import Conflict
-from cotea_jobs.models import find_model
-from cotea_jobs.references import datasets_in, describe_origin
+from cotea_jobs.models import describe_model, find_model
+from cotea_jobs.references import datasets_in, describe_origin, open_references
 from cotea_jobs.requests import EvaluationSpec
 from cotea_jobs.runs import Runs
 from cotea_jobs.tables import Documents, Job, Kind
@@ -16,6 +17,12 @@ EVALUATIONS = Runs(Kind.EVALUATION, EvaluationView)
 
 
 def submit_evaluation(backend: Backend, spec: EvaluationSpec) -> EvaluationView:
+    """Reads the manifest first, which may be slow, and refuses one that would fail."""
+    with backend.database.read() as session:
+        model = describe_model(find_model(session, spec.model))
+    with open_references(backend, [], datasets_in(spec.data)) as (access, _):
+        check_for_model(spec.data, model.task, model.classes, access)
+    spec = spec.model_copy(update={"model": model.id})
     with backend.database.write() as session:
         return create_evaluation(session, spec)
 

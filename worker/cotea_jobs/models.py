@@ -1,7 +1,10 @@
 """Stored models."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 
+from pydantic import ValidationError
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
@@ -11,7 +14,7 @@ from cotea_jobs.database import now, page, upsert
 from cotea_jobs.errors import Conflict, NotFound
 from cotea_jobs.garbage import discard, storing
 from cotea_jobs.tables import LIVE_JOBS, NAME, Alias, Model, new_id
-from cotea_jobs.views import DEFAULT_ALIAS, ModelInfo, ModelView, Page
+from cotea_jobs.views import DEFAULT_ALIAS, Headline, ModelInfo, ModelView, Page
 
 
 def find_model(session: Session, name: str, *, lock: bool = False) -> Model:
@@ -37,7 +40,12 @@ def describe_model(model: Model) -> ModelView:
 
 def inspect_bundle(folder: Path) -> ModelInfo:
     info = read_bundle_info(folder)
+    headline = Headline()
+    with suppress(ValidationError):  # Anyone may have written it.
+        headline = Headline.model_validate(info.provenance)
     return ModelInfo(
+        **dict(headline),
+        precision=info.served.precision,
         task=info.task,
         classes=info.classes,
         backbone=info.backbone,
@@ -55,7 +63,8 @@ def list_models(session: Session, limit: int, offset: int) -> Page[ModelView]:
 
 def add_model(session: Session, model: Model, info: ModelInfo) -> Model:
     """It becomes the default only if there is none."""
-    model.id, model.info, model.created_at = new_id("model"), info.model_dump(), now(session)
+    model.id, model.created_at = new_id("model"), now(session)
+    model.info = json.loads(info.model_dump_json())  # That turns NaN, which JSON lacks, into null.
     session.add(model)
     session.flush()
     default = upsert(session, Alias).values(name=DEFAULT_ALIAS, model_id=model.id)

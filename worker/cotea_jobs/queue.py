@@ -31,7 +31,7 @@ class Queue:
             file = URL.create("sqla+sqlite", database=str(settings.home / "broker.db"))
             url, options = file.render_as_string(), {}
             # As a transport option, this would be handed to `create_engine`, which refuses it.
-            sqla_transport.Transport.polling_interval = 0.2
+            sqla_transport.Transport.polling_interval = 0.1
         else:
             url = settings.broker_url.get_secret_value()
             options = {"socket_timeout": 2, "socket_connect_timeout": 2}

@@ -38,7 +38,7 @@ class Settings(BaseSettings):
     predict_key: SecretStr | None = None
     max_upload_size: ByteSize = Field(ByteSize(MAX_ARCHIVE_BYTES), gt=0, le=MAX_ARCHIVE_BYTES)
     max_body_size: ByteSize = Field(ByteSize(100 * 2**20), gt=0)
-    max_pending_predictions: int = Field(256, ge=1)
+    max_pending_predictions: int = Field(128, ge=1)
     max_loaded_models: int = Field(4, ge=1)
 
     slots: int | None = Field(None, ge=1)

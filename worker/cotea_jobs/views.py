@@ -84,7 +84,15 @@ class RunView(View):
     finished_at: datetime | None
 
 
-class JobView(RunView):
+class Headline(View):
+    """How a student did in the job that trained it. Null until that has succeeded."""
+
+    metric: str | None = None
+    scores: DomainScores | None = None
+    estimated_target: float | None = None
+
+
+class JobView(Headline, RunView):
     preset: str
     uda_method: str
     student_method: str
@@ -93,10 +101,6 @@ class JobView(RunView):
     target: str
     model: str | None
     """The student's id, once the job has succeeded."""
-    metric: str | None = None
-    scores: DomainScores | None = None
-    """The student's, once the job has succeeded."""
-    estimated_target: float | None = None
 
 
 class EvaluationView(RunView):
@@ -149,7 +153,7 @@ class DatasetView(ArchiveSummary, frozen=True):
     created_at: datetime
 
 
-class ModelInfo(View):
+class ModelInfo(Headline):
     task: str
     classes: list[str]
     backbone: str
@@ -158,11 +162,7 @@ class ModelInfo(View):
     size_bytes: int | None = None
     """Of the bundle's files."""
     precision: str | None = None
-    """In which /predict computes."""
-    metric: str | None = None
-    scores: DomainScores | None = None
-    """As measured by the job that trained it."""
-    estimated_target: float | None = None
+    """In which /predict computes, on a machine like the one that exported it."""
     provenance: dict[str, Any] = {}
     """The settings, versions and data hashes that made it."""
 

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from cotea_core.pipeline import run_stage
+from cotea_core.scoring.run import score_model
 from cotea_core.spec import JobSpec
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, StageContext
-from cotea_jobs.attempt import EXPORT_STAGE, Result
+from cotea_jobs.attempt import EXPORT_STAGE, SCORE_STAGE, Result
 from cotea_jobs.models import inspect_bundle
+from cotea_jobs.requests import EvaluationSpec
 
 
 def do_work(
@@ -20,6 +22,8 @@ def do_work(
     context: StageContext,
 ) -> tuple[Path, Result | None]:
     """Gives the folder to store and, from a last stage, the result."""
+    if stage == SCORE_STAGE:
+        return output, _evaluate(EvaluationSpec.model_validate(spec), output, context)
     run_stage(stage, JobSpec.model_validate(spec), inputs, output, context)
     return _exported(output) if stage == EXPORT_STAGE else (output, None)
 
@@ -33,3 +37,15 @@ def _exported(output: Path) -> tuple[Path, Result]:
     }
     bundle = output / BUNDLE_FOLDER
     return bundle, Result(report, summary, inspect_bundle(bundle))
+
+
+def _evaluate(spec: EvaluationSpec, output: Path, context: StageContext) -> Result:
+    bundle = context.models[spec.model]
+    scoring = score_model(
+        bundle, spec.data, output, context.access, context.monitor, context.threads
+    )
+    summary = scoring.model_dump(include={"images", "labelled", "unreadable", "warnings"})
+    if found := scoring.measurement:
+        summary |= {"metric": found.metric, "score": found.score}
+        summary["interval"] = None if found.low is None else (found.low, found.high)
+    return Result(scoring.model_dump(mode="json"), summary)

@@ -1,15 +1,36 @@
+import pathlib
+from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter, Path, Request, Response
 
-from cotea_api.dependencies import PAGE_SIZE, BackendDep, Limit, Offset
+from cotea_api.conversions import import_bundle, store_onnx
+from cotea_api.dependencies import PAGE_SIZE, BackendDep, LanesDep, Limit, Name, Offset
+from cotea_api.transfers import BYTES, FILE_BODY, ZIP, DownloadDep, answers_with, received
+from cotea_core.inference.bundle_zip import pack_bundle
 from cotea_jobs import models
+from cotea_jobs.backend import Backend
+from cotea_jobs.errors import ArtifactMissing
 from cotea_jobs.garbage import collect_garbage
+from cotea_jobs.tables import Model
 from cotea_jobs.views import DEFAULT_ALIAS, ModelView, Page
 
 router = APIRouter(prefix="/models", tags=["models"])
 
 ModelName = Annotated[str, Path(description="An id or alias.", examples=[DEFAULT_ALIAS])]
+
+
+@router.post("", status_code=201, openapi_extra=FILE_BODY)
+async def import_model(
+    request: Request, response: Response, backend: BackendDep, lanes: LanesDep, name: Name = None
+) -> ModelView:
+    """Takes a bundle's zip as the body. It gets the alias `default` only if there is none."""
+    with lanes.conversions.admit():
+        async with received(request, backend.settings.home) as archive:
+            model = await lanes.conversions.run(partial(import_bundle, backend, archive, name))
+    response.headers["Location"] = f"/models/{model.id}"
+    return model
 
 
 @router.get("")
@@ -27,9 +48,43 @@ def get_model(model: ModelName, backend: BackendDep) -> ModelView:
         return models.describe_model(models.find_model(session, model))
 
 
+@router.get("/{model}/bundle", **answers_with(ZIP))
+async def download_bundle(model: ModelName, backend: BackendDep, download: DownloadDep) -> Response:
+    """The model as a zip, to predict with offline or to import into another server."""
+
+    def pack() -> tuple[pathlib.Path, str]:
+        found, file = _find(backend, model), download.new_file()
+        pack_bundle(download.artifact(found.bundle_key), file)
+        return file, f"{found.id}.zip"
+
+    return await download.send(pack, ZIP)
+
+
+@router.get("/{model}/onnx", **answers_with(BYTES))
+async def download_onnx(
+    model: ModelName, backend: BackendDep, lanes: LanesDep, download: DownloadDep
+) -> Response:
+    """The model as ONNX, with its preprocessing and labels. The first request waits for it."""
+    found = await download.run(partial(_find, backend, model))
+
+    def fetch() -> tuple[pathlib.Path, str]:
+        return download.artifact(found.onnx_key), f"{found.id}.onnx"
+
+    with suppress(ArtifactMissing):
+        return await download.send(fetch, BYTES)
+    with lanes.conversions.admit():
+        await lanes.conversions.run(partial(store_onnx, backend, found))
+    return await download.send(fetch, BYTES)
+
+
 @router.delete("/{model}", status_code=204)
 def delete_model(model: str, backend: BackendDep) -> None:
     """Refused while an alias, or an unfinished job or evaluation, needs the model."""
     with backend.database.write() as session:
         models.delete_model(session, model)
     collect_garbage(backend.database, backend.store)
+
+
+def _find(backend: Backend, name: str) -> Model:
+    with backend.database.read() as session:
+        return models.find_model(session, name)

@@ -7,6 +7,7 @@ from prometheus_client.exposition import choose_encoder
 from cotea_api.dependencies import BackendDep, LanesDep, MetricsDep, ServingDep
 from cotea_api.errors import ApiError
 from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS, MethodEntry
+from cotea_core.presets import TaskName
 from cotea_jobs.presence import live_slots
 from cotea_jobs.views import Health, Methods, MethodView
 
@@ -46,12 +47,12 @@ def get_metrics(metrics: MetricsDep) -> Response:
 
 
 @router.get("/methods")
-def list_methods() -> Methods:
-    """The values of a job's `uda_method` and `student_method`."""
-    return Methods(uda=_describe(UDA_METHODS), student=_describe(STUDENT_METHODS))
+def list_methods(task: TaskName | None = None) -> Methods:
+    """The values of a job's `uda_method` and `student_method`: all, or those for one task."""
+    return Methods(uda=_describe(UDA_METHODS, task), student=_describe(STUDENT_METHODS, task))
 
 
-def _describe(table: Mapping[str, MethodEntry]) -> list[MethodView]:
+def _describe(table: Mapping[str, MethodEntry], task: TaskName | None) -> list[MethodView]:
     return [
         MethodView(
             name=name,
@@ -59,7 +60,8 @@ def _describe(table: Mapping[str, MethodEntry]) -> list[MethodView]:
             citation=entry.citation,
             tasks=list(entry.tasks),
             presets=list(entry.presets),
-            params=entry.params.model_json_schema(),
+            params=entry.for_task(task or entry.tasks[0]).params.model_json_schema(),
         )
         for name, entry in table.items()
+        if task is None or task in entry.tasks
     ]

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-ATTEMPT = re.compile(r"/scratch/job_\w+\.(\w+)\.\d+/")
+ATTEMPT = re.compile(r"/scratch/\w+\.(\w+)\.\d+/")
 CHECKPOINTS_BEFORE_THE_GATE = 2
 checkpoints = 0
 

@@ -1,0 +1,124 @@
+"""Predicting every image of a manifest, and scoring those that have labels."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from cotea_core.cpu import available_cores
+from cotea_core.data.access import DataAccess
+from cotea_core.data.images import Decoded
+from cotea_core.data.manifest_spec import Manifest
+from cotea_core.data.reading_one import ModelData, read_for_model
+from cotea_core.errors import CoteaError, Problem
+from cotea_core.evaluation.measurement import Measurement
+from cotea_core.evaluation.metrics import METRICS
+from cotea_core.evaluation.scores import summarise
+from cotea_core.inference.predictor import Predictor
+from cotea_core.scoring.prediction_files import open_prediction_files
+from cotea_core.stages import Monitor
+from cotea_core.tasks.answers import ANSWERS
+from cotea_core.training.progress import Progress
+
+
+class Scoring(BaseModel):
+    images: int
+    labelled: int = Field(description="The readable images with a label or a mask.")
+    unreadable: int
+    classes: list[str]
+    measurement: Measurement | None = Field(description="Null if nothing is labelled.")
+    warnings: list[str]
+
+
+class _Output(NamedTuple):
+    kept: np.ndarray
+    image: Decoded
+
+
+def score_model(
+    bundle: Path | str,
+    manifest: Manifest,
+    folder: Path | str,
+    access: DataAccess | None = None,
+    monitor: Monitor | None = None,
+    threads: int | None = None,
+) -> Scoring:
+    """Leaves `predictions.csv`, `predictions.jsonl` and, for segmentation, `masks.zip` in `folder`.
+
+    It holds one batch of images at a time. A failure leaves the folder as it was.
+    """
+    progress, threads = Progress(monitor), threads or available_cores()
+    predictor = Predictor(bundle, threads)
+    task, classes = predictor.info.task, predictor.info.classes
+    tick = partial(progress.advance, 0)
+    data = read_for_model(manifest, task, classes, access or DataAccess(), tick)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder) as scratch:
+        scoring = _score(predictor, data, Path(scratch), progress, threads)
+        for file in list(Path(scratch).iterdir()):
+            file.replace(Path(folder, file.name))
+    return scoring
+
+
+def _score(
+    predictor: Predictor, data: ModelData, folder: Path, progress: Progress, threads: int
+) -> Scoring:
+    task, classes = predictor.info.task, predictor.info.classes
+    answers, tally = ANSWERS[task], METRICS[task](len(classes))
+    unreadable, first_fault = 0, None
+    with open_prediction_files(folder, task, classes) as files:
+        for row, output in enumerate(_outputs(predictor, data, threads)):
+            progress.advance(row / len(data.names))
+            name = data.names[row]
+            if isinstance(output, CoteaError):
+                files.add(name, output)
+                unreadable += 1
+                first_fault = first_fault or Problem(
+                    code=output.code, message=output.message, file=name
+                )
+                continue
+            label = None
+            if (truth := data.truth(row)) is not None:
+                tally.add(truth, answers.predicted(output.kept, output.image.size))
+                label = None if truth.ndim else classes[int(truth)]
+            files.add(name, answers.decode(output.kept, classes, output.image.size), label)
+
+    warnings = list(data.warnings)
+    if first_fault is not None:
+        example = f"{first_fault.file!r}: {first_fault.message}"
+        if unreadable == len(data.names):
+            message = f"No image could be read. {example}"
+            raise CoteaError("no_readable_image", message, [first_fault])
+        warnings.append(f"{unreadable:,} of the images could not be read. The first is {example}")
+    return Scoring(
+        images=len(data.names),
+        labelled=len(tally),
+        unreadable=unreadable,
+        classes=classes,
+        measurement=summarise([tally], classes) if len(tally) else None,
+        warnings=warnings,
+    )
+
+
+def _outputs(predictor: Predictor, data: ModelData, threads: int) -> Iterator[_Output | CoteaError]:
+    """One per row."""
+
+    def decode(row: int) -> Decoded | CoteaError:
+        try:
+            return predictor.decode(data.read_image(row))
+        except CoteaError as error:
+            return error
+
+    rows = range(len(data.names))
+    with ThreadPoolExecutor(threads) as pool:
+        for start in rows[:: predictor.batch_size]:
+            batch = list(pool.map(decode, rows[start : start + predictor.batch_size]))
+            readable = [each for each in batch if isinstance(each, Decoded)]
+            kept = iter(predictor.outputs(readable) if readable else ())
+            for each in batch:
+                yield _Output(next(kept), each) if isinstance(each, Decoded) else each
