@@ -1,91 +1,76 @@
 """Runs stored models, on threads of its own so that a flood of images delays no other route."""
 
 import asyncio
+import gc
 import importlib
 import logging
 from collections import OrderedDict
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, BinaryIO
+from contextlib import suppress
+from typing import NamedTuple
+
+from sqlalchemy.orm import Session
 
 from cotea_api.batcher import Batcher
 from cotea_api.errors import ApiError
 from cotea_api.lanes import Admission
+from cotea_api.loaded_model import LoadedModel
 from cotea_core.cpu import available_cores
 from cotea_core.errors import CoteaError
-from cotea_core.inference.predictions import Prediction
-from cotea_jobs.settings import Settings
-from cotea_jobs.storage.artifacts import ArtifactStore
-from cotea_jobs.views import ErrorView, Failure
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from cotea_api.learning import Predictor
-
-_BATCH_SIZE = 32
+from cotea_jobs.backend import Backend
+from cotea_jobs.errors import NotFound
+from cotea_jobs.models import find_model
+from cotea_jobs.views import DEFAULT_ALIAS
 
 log = logging.getLogger(__name__)
 
 
-class _LoadedModel:
-    def __init__(self, predictor: "Predictor", executor: ThreadPoolExecutor) -> None:
-        self._predictor = predictor
-        self.batcher = Batcher(predictor.predict_decoded, executor, _BATCH_SIZE)
-
-    def decode(self, image: BinaryIO) -> "np.ndarray | Failure":
-        try:
-            return self._predictor.decode(image.read())
-        except CoteaError as error:
-            return Failure(error=ErrorView.of(error))
+class StoredModel(NamedTuple):
+    id: str
+    bundle_key: str
 
 
 class Serving(Admission):
     """Used from the event loop only."""
 
-    def __init__(self, settings: Settings, store: ArtifactStore) -> None:
-        super().__init__("predictions", settings.max_pending_predictions)
-        self._settings, self._store = settings, store
+    def __init__(self, backend: Backend, store: object = None) -> None:
+        backend = Backend.open(backend) if store else backend  # STOPGAP
+        super().__init__("predictions", backend.settings.max_pending_predictions)
+        self._backend = backend
+        self._finding = ThreadPoolExecutor(1, "find")
         self._loading = ThreadPoolExecutor(1, "load")
-        self._decoding = ThreadPoolExecutor(available_cores(), "decode")
-        # One thread for all models: torch spreads each batch over the cores.
-        self._predicting = ThreadPoolExecutor(1, "predict")
-        self._models: OrderedDict[str, asyncio.Future[_LoadedModel]] = OrderedDict()
+        self._images = ThreadPoolExecutor(available_cores(), "image")
+        # One thread for all models: the runtime spreads each batch over the cores.
+        self._network = ThreadPoolExecutor(1, "predict")
+        # Requests that arrive together share a look-up, yet each sees every earlier alias move.
+        self._finder = Batcher(self._find, self._finding, backend.settings.max_pending_predictions)
+        self._models: OrderedDict[str, asyncio.Future[LoadedModel]] = OrderedDict()
+        self._warming: asyncio.Task[None] | None = None
         self.is_warm = False
 
     def warm_up(self) -> None:
-        """Imports torch in the background, so that the first request need not."""
-        self._loading.submit(self._import_learning)
+        """Imports torch and loads the default model, so that the first request need not."""
+        self._warming = asyncio.create_task(self._warm_up())
 
     def close(self) -> None:
-        for executor in (self._loading, self._decoding, self._predicting):
+        if self._warming:
+            self._warming.cancel()
+        for executor in (self._finding, self._loading, self._images, self._network):
             executor.shutdown(wait=False, cancel_futures=True)
 
-    async def predict(
-        self, bundle_key: str, images: Sequence[BinaryIO]
-    ) -> list[Prediction | Failure]:
-        model, loop = await self._model(bundle_key), asyncio.get_running_loop()
-        results: list[Prediction | Failure] = []
-        # A batch at a time, which bounds memory and lets small requests in between.
-        for start in range(0, len(images), _BATCH_SIZE):
-            decoded = await asyncio.gather(
-                *(
-                    loop.run_in_executor(self._decoding, model.decode, image)
-                    for image in images[start : start + _BATCH_SIZE]
-                )
-            )
-            readable = [pixels for pixels in decoded if not isinstance(pixels, Failure)]
-            predictions = iter(await model.batcher.submit(readable))
-            results += [
-                item if isinstance(item, Failure) else next(predictions) for item in decoded
-            ]
-        return results
+    async def find(self, name: str) -> StoredModel:
+        """By id or alias."""
+        [found] = await self._finder.submit([name])
+        if isinstance(found, NotFound):
+            raise found
+        return found
 
-    async def _model(self, key: str) -> _LoadedModel:
+    async def load(self, model: StoredModel) -> LoadedModel:
+        key = model.bundle_key
         if key not in self._models:
             loop = asyncio.get_running_loop()
             self._models[key] = loop.run_in_executor(self._loading, self._load, key)
-            if len(self._models) > self._settings.max_loaded_models:
+            if len(self._models) > self._backend.settings.max_loaded_models:
                 self._models.popitem(last=False)
         self._models.move_to_end(key)
         try:
@@ -94,20 +79,44 @@ class Serving(Admission):
             self._models.pop(key, None)
             raise
 
-    def _load(self, key: str) -> _LoadedModel:
+    async def _warm_up(self) -> None:
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._loading, _import_learning)
+        except Exception:
+            log.exception("The installation is broken: no job can be checked, and no model loaded")
+            return
+        with suppress(Exception):  # There may be none. A request that needs it gets the error.
+            await self.load(await self.find(DEFAULT_ALIAS))
+        self.is_warm = True
+
+    def _find(self, names: list[str]) -> list[StoredModel | NotFound]:
+        with self._backend.database.read() as session:
+            found = {name: _find(session, name) for name in set(names)}
+        return [found[name] for name in names]
+
+    def _load(self, key: str) -> LoadedModel:
         # Importing torch takes seconds, which /health should not wait for.
         from cotea_api.learning import Predictor
 
         try:
-            with self._store.hold(key) as bundle:
-                return _LoadedModel(Predictor(bundle), self._predicting)
+            with self._backend.store.hold(key) as bundle:
+                predictor = Predictor(bundle)
         except CoteaError as error:
             raise ApiError(500, error.code, error.message) from error
+        predictor.warm_up()
+        log.info("Loaded a %s in %s", predictor.info.backbone, predictor.precision)
+        return LoadedModel(predictor, self._images, self._network)
 
-    def _import_learning(self) -> None:
-        try:
-            importlib.import_module("cotea_api.learning")
-        except Exception:
-            log.exception("The installation is broken: no job can be checked, and no model loaded")
-        else:
-            self.is_warm = True
+
+def _find(session: Session, name: str) -> StoredModel | NotFound:
+    try:
+        model = find_model(session, name)
+    except NotFound as error:
+        return error
+    return StoredModel(model.id, model.bundle_key)
+
+
+def _import_learning() -> None:
+    importlib.import_module("cotea_api.learning")
+    # Each full collection would otherwise stop all requests to walk torch's million objects.
+    gc.freeze()

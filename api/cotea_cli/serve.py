@@ -35,12 +35,16 @@ def serve(options: Namespace) -> int:
     with _listen(settings.host, settings.port) as listener:
         backend = start_service(settings)
         with _worker(settings) if needs_worker else nullcontext():
-            app = create_app(backend)
+            app = create_app(backend, is_stopping=lambda: server.should_exit)
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             log.info("Serving http://%s:%d/docs", host, settings.port)
             log.info("Home: %s. Data root: %s", settings.home, settings.data_root)
-            config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=5)
-            uvicorn.Server(config).run([listener])
+            # Unlike httptools, h11 limits the size of a request's headers.
+            config = uvicorn.Config(
+                app, http="h11", log_config=None, access_log=False, timeout_graceful_shutdown=5
+            )
+            server: uvicorn.Server = uvicorn.Server(config)
+            server.run([listener])
     return 0
 
 

@@ -1,59 +1,120 @@
 """A model as one self-contained folder: its weights and their description."""
 
 import hashlib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
-from cotea_core.hardware import inference_chunk, place
-from cotea_core.inference.bundle_info import INFO_FILE, WEIGHTS_FILE, BundleInfo, read_bundle_info
+from cotea_core.inference.bundle_info import (
+    INFO_FILE,
+    SCALES_FILE,
+    WEIGHTS_FILE,
+    BundleInfo,
+    Runtime,
+    read_bundle_info,
+)
+from cotea_core.inference.close_calls import close_calls
+from cotea_core.inference.halves import Top, Trunk
+from cotea_core.inference.int8 import Scales
+from cotea_core.inference.runtimes import batch_size, exact_runtime, gated_trial
+from cotea_core.inference.tracing import Untraceable
 from cotea_core.networks.architecture import Architecture
 from cotea_core.networks.backbones import cut_backbone
-from cotea_core.networks.network import add_head
-from cotea_core.networks.trunk import Trunk
+from cotea_core.networks.network import Network, add_head
 from cotea_core.networks.weights import save_weights
-from cotea_core.training.batches import to_device
 
 
-def write_bundle(
-    folder: Path, top: Mapping[str, Tensor], architecture: Architecture, **info: Any
-) -> None:
-    """Joins a trained `top` to its pretrained trunk. `info` is the rest of the `BundleInfo`."""
-    state = {f"top.{name}": value for name, value in top.items()}
-    if not architecture.cut_at_pixels:
-        trunk, _ = cut_backbone(architecture, pretrained=True)
-        state |= trunk.state_dict(prefix="trunk.")
+class Layers(nn.Module):
+    """A whole network in fp32, under the names that its weights have in a bundle."""
+
+    def __init__(self, architecture: Architecture, classes: int, *, pretrained: bool) -> None:
+        super().__init__()
+        self.trunk, body = cut_backbone(architecture, pretrained=pretrained)
+        self.top: Network = add_head(body, architecture, classes)
+        self.eval().requires_grad_(False)
+
+
+class HalvesScales(NamedTuple):
+    trunk: Scales
+    top: Scales
+
+
+def write_bundle(folder: Path, layers: Layers, scales: HalvesScales, **info: Any) -> None:
+    """`info` is the rest of the `BundleInfo`."""
     folder.mkdir()
-    save_weights(state, folder / WEIGHTS_FILE)
-    with (folder / WEIGHTS_FILE).open("rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    description = BundleInfo(architecture=architecture, weights_sha256=digest, **info)
+    save_weights(layers.state_dict(), folder / WEIGHTS_FILE)
+    halves = scales._asdict().items()
+    if named := {f"{half}:{name}": each for half, some in halves for name, each in some.items()}:
+        save_weights(named, folder / SCALES_FILE)
+    description = BundleInfo(weights_sha256=weights_digest(folder), **info)
     (folder / INFO_FILE).write_text(description.model_dump_json(indent=2), encoding="utf-8")
 
 
+def weights_digest(folder: Path) -> str:
+    with (folder / WEIGHTS_FILE).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def load_layers(folder: Path, info: BundleInfo) -> Layers:
+    layers = Layers(info.architecture, len(info.classes), pretrained=False)
+    layers.load_state_dict(load_file(folder / WEIGHTS_FILE))
+    return layers
+
+
 class Bundle:
-    """A loaded model. It needs nothing but its folder: no download, no cache."""
+    """A loaded model, in the fastest precision that was gated and that this machine has.
+
+    It needs nothing but its folder, and only while it loads. For one thread at a time.
+    """
 
     def __init__(self, folder: Path, device: torch.device) -> None:
-        self.info = read_bundle_info(folder)
-        architecture = self.info.architecture
-        trunk, body = cut_backbone(architecture, pretrained=False)
-        top = add_head(body, architecture, len(self.info.classes))
-        nn.ModuleDict({"trunk": trunk, "top": top}).load_state_dict(
-            load_file(folder / WEIGHTS_FILE)
-        )
-        self._device = device
-        self._trunk = Trunk(trunk, architecture, device)
-        self._top = place(top, device).eval()
+        self.info = info = read_bundle_info(folder)
+        architecture, layers = info.architecture, load_layers(folder, info)
+        trial = gated_trial(info.served, architecture, device)
+        exact = exact_runtime(architecture, device)
+        self.runtime = trial.runtime if trial else exact
+        self.batch_size = batch_size(architecture)
+        scales = _read_scales(folder)
 
-    @torch.no_grad()
-    def logits(self, pixels: np.ndarray) -> Tensor:
-        """For N×side×side×3 bytes."""
-        chunk = inference_chunk(self._device, self.info.image_size)
-        parts = to_device(pixels, self._device).split(chunk)
-        return torch.cat([self._top(self._trunk(part).float()).logits for part in parts]).cpu()
+        def halves(runtime: Runtime) -> tuple[Trunk, Top]:
+            trunk = Trunk(layers.trunk, architecture, runtime, scales.trunk)
+            return trunk, Top(layers.top, info.task, architecture, runtime, scales.top)
+
+        self._fast, self._exact = halves(self.runtime), halves(exact)
+        self._close_call = trial.close_call if trial else 0
+
+    def outputs(self, pixels: np.ndarray) -> np.ndarray:
+        """What the task keeps of the logits, for N×H×W×3 bytes."""
+        try:
+            outputs = self._run(self._fast, pixels)
+        except Untraceable:  # This machine's OpenVINO refuses what the exporter's took.
+            self._fast, self._close_call = self._exact, 0
+            return self._run(self._exact, pixels)
+        if len(close := close_calls(outputs, self._close_call)):
+            outputs[close] = self._run(self._exact, pixels[close])
+        return outputs
+
+    def warm_up(self) -> None:
+        """Compiles all that a later call could need."""
+        grey = np.full((torch.get_num_threads(), *self.info.architecture.input_size, 3), 128, "u1")
+        for pixels in (grey, grey[:1]):
+            self.outputs(pixels)
+            if self._close_call:
+                self._run(self._exact, pixels)
+
+    def _run(self, halves: tuple[Trunk, Top], pixels: np.ndarray) -> np.ndarray:
+        (trunk, top), starts = halves, range(0, len(pixels), self.batch_size)
+        return np.concatenate([top(trunk(pixels[at : at + self.batch_size])) for at in starts])
+
+
+def _read_scales(folder: Path) -> HalvesScales:
+    scales = HalvesScales({}, {})
+    if (folder / SCALES_FILE).exists():
+        for key, scale in load_file(folder / SCALES_FILE).items():
+            half, _, name = key.partition(":")
+            scales._asdict()[half][name] = scale.clone()
+    return scales

@@ -1,40 +1,104 @@
 """Predictions from a bundle."""
 
-from collections.abc import Iterable
+import base64
+import io
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 import numpy as np
+import PIL.Image
 
-from cotea_core.data.images import Decoded, load_image
+from cotea_core.data.images import Decoded, Size, load_image
+from cotea_core.errors import CoteaError
 from cotea_core.hardware import best_device, use_threads
 from cotea_core.inference.bundle import Bundle
+from cotea_core.inference.bundle_info import INFO_FILE
+from cotea_core.inference.importing import unpack_checked
 from cotea_core.inference.predictions import MaskPrediction, Prediction
+from cotea_core.tasks import colours
 from cotea_core.tasks.answers import ANSWERS
 
-_IMAGES_IN_MEMORY = 64
+Image = bytes | Path | str
+Answer = Prediction | MaskPrediction
+Item = TypeVar("Item")
 
 
 class Predictor:
+    """A model from a bundle's folder or zip. Threads may share it."""
+
     def __init__(self, bundle: Path | str, threads: int | None = None) -> None:
         use_threads(threads)
-        self._bundle = Bundle(Path(bundle), best_device())
+        self._bundle = _load(Path(bundle))
+        self._one_at_a_time = threading.Lock()
         self.info = self._bundle.info
+        self.precision = self._bundle.runtime.precision
+        self.batch_size = self._bundle.batch_size
 
-    def predict(self, images: Iterable[bytes | Path | str]) -> list[Prediction | MaskPrediction]:
-        return self.predict_decoded(map(self.decode, images))
-
-    def decode(self, image: bytes | Path | str) -> Decoded:
-        """Thread-safe, so that a server can decode while the network runs."""
-        source = Path(image) if isinstance(image, str) else image
-        return load_image(source, self.info.architecture.input_size)
-
-    def predict_decoded(self, images: Iterable[Decoded]) -> list[Prediction | MaskPrediction]:
-        task, remaining, predictions = ANSWERS[self.info.task], iter(images), []
-        while group := list(islice(remaining, _IMAGES_IN_MEMORY)):
-            kept = task.keep(self._bundle.logits(np.stack([each.pixels for each in group])).numpy())
-            predictions += [
-                task.decode(row, self.info.classes, each.size)
-                for row, each in zip(kept, group, strict=True)
+    def predict(self, images: Iterable[Image], *, overlay: bool = False) -> list[Answer]:
+        """`overlay` adds each mask in colour over its image."""
+        if isinstance(images, Image):
+            raise TypeError("predict takes a list of images. For one, write predict([image]).")
+        answers = []
+        for group in _groups(images, self.batch_size):
+            decoded = [self.decode(image) for image in group]
+            answers += [
+                self.answer(output, each.size, image if overlay else None)
+                for image, each, output in zip(group, decoded, self.outputs(decoded), strict=True)
             ]
-        return predictions
+        return answers
+
+    def predict_decoded(self, images: Iterable[Decoded]) -> list[Answer]:
+        return [
+            self.answer(output, each.size)
+            for group in _groups(images, self.batch_size)
+            for each, output in zip(group, self.outputs(group), strict=True)
+        ]
+
+    def decode(self, image: Image) -> Decoded:
+        return _load_image(image, self.info.architecture.input_size)
+
+    def outputs(self, images: Sequence[Decoded]) -> np.ndarray:
+        """What the task keeps of each image's logits."""
+        with self._one_at_a_time:
+            return self._bundle.outputs(np.stack([each.pixels for each in images]))
+
+    def answer(self, output: np.ndarray, size: Size, under: Image | None = None) -> Answer:
+        """For an image of `size`. A mask is also laid over the image `under`, if there is one."""
+        answers = ANSWERS[self.info.task]
+        answer = answers.decode(output, self.info.classes, size)
+        if under is not None and isinstance(answer, MaskPrediction):
+            mask = np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(answer.mask))))
+            answer.overlay = colours.png_text(
+                colours.overlay(_load_image(under, size).pixels, mask)
+            )
+        return answer
+
+    def warm_up(self) -> None:
+        """Compiles now what the first calls would otherwise wait for."""
+        with self._one_at_a_time:
+            self._bundle.warm_up()
+
+
+def _load(bundle: Path) -> Bundle:
+    if (bundle / INFO_FILE).is_file():
+        return Bundle(bundle, best_device())
+    if not bundle.is_file():
+        message = f"{bundle.name!r} is neither a bundle's zip nor a folder with {INFO_FILE}."
+        raise CoteaError("invalid_bundle", message)
+    with TemporaryDirectory() as folder:
+        unpack_checked(bundle, Path(folder))
+        return Bundle(Path(folder), best_device())
+
+
+def _load_image(image: Image, size: Size) -> Decoded:
+    return load_image(Path(image) if isinstance(image, str) else image, size)
+
+
+def _groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    while group := list(islice(remaining, size)):
+        yield group

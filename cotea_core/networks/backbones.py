@@ -1,11 +1,13 @@
 """timm backbones, cut in two."""
 
 from functools import lru_cache
+from typing import cast
 
 import timm
 import torch
 import torch.nn.functional as F
 from timm.models import VisionTransformer
+from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from cotea_core.errors import invalid_field
@@ -46,11 +48,21 @@ class UpperBlocks(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         class_tokens = []
-        for block in self.blocks:
+        *lower, last = self.blocks
+        for block in lower:
             tokens = block(tokens)
             class_tokens.append(tokens[:, 0])
+        class_tokens.append(_class_token_after(last, tokens))
         features = self.norm(torch.stack(class_tokens[-_CLASS_TOKENS:], 1))
         return F.rms_norm(features, features.shape[-1:]).flatten(1)
+
+
+def _class_token_after(block: nn.Module, tokens: Tensor) -> Tensor:
+    """The MLP is two thirds of a block's work, and no other token's is read."""
+    if type(block) is not Block:
+        return cast(Tensor, block(tokens))[:, 0]
+    token = tokens[:, 0] + block.drop_path1(block.ls1(block.attn(block.norm1(tokens))[:, 0]))
+    return cast(Tensor, token + block.drop_path2(block.ls2(block.mlp(block.norm2(token)))))
 
 
 def cut_backbone(architecture: Architecture, *, pretrained: bool) -> tuple[nn.Module, nn.Module]:

@@ -1,31 +1,82 @@
-"""The `export` stage: the report, and the student as a bundle that is known to load."""
+"""The `export` stage: the student as a bundle that is known to load, and the report on it."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
-import torch
 
+from cotea_core.data.splits import SplitName
 from cotea_core.errors import CoteaError
-from cotea_core.inference.bundle import Bundle, write_bundle
+from cotea_core.inference.bundle import Layers, load_layers, write_bundle
+from cotea_core.inference.bundle_info import read_bundle_info
+from cotea_core.inference.runtimes import exact_runtime
+from cotea_core.pipeline.candidate import Candidate
+from cotea_core.pipeline.encoders import open_cache
+from cotea_core.pipeline.folders import ModelFolder
+from cotea_core.pipeline.gate import Gate
 from cotea_core.pipeline.reporting import build_report
 from cotea_core.pipeline.stage import Stage
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE
+from cotea_core.training.progress import Progress
+
+_TEST_SPLITS: tuple[SplitName, ...] = ("source_test", "target_test")
 
 
 def export(stage: Stage) -> None:
-    prepared, student = stage.prepared, stage.model("student")
-    report = build_report(stage)
+    architecture, layers = stage.prepared.plan.student.architecture, _student(stage)
+    gating, testing, reporting = stage.progress.split(2, 1, 2)
+    with TemporaryDirectory(dir=stage.output) as scratch:
+        with open_cache(stage.context) as cache:
+            exact = Candidate(stage, layers, exact_runtime(architecture, stage.device), cache)
+            candidate, served, scales = Gate(exact).choose(gating)
+            outputs = _test_outputs(candidate, ModelFolder(Path(scratch)), testing)
+        report = build_report(stage, outputs, progress=reporting)
+    report = report.model_copy(update={"served": served})
+
     bundle = stage.output / BUNDLE_FOLDER
-    architecture = prepared.plan.student.architecture
     write_bundle(
         bundle,
-        student.weights(),
-        architecture,
+        layers,
+        scales,
         task=stage.spec.task,
-        classes=prepared.data.classes,
-        provenance={**report.settings, "data": report.data.model_dump(mode="json")["splits"]},
+        classes=stage.prepared.data.classes,
+        architecture=architecture,
+        served=served,
+        provenance={
+            **report.settings,
+            "data": report.data.model_dump(mode="json")["splits"],
+            "metric": report.metric,
+            "scores": report.scores.student.model_dump(mode="json"),
+            "estimated_target": report.verdict.estimated_target,
+        },
     )
-    stage.progress.advance(0.9)
-    grey = np.full((1, *architecture.input_size, 3), 128, np.uint8)
-    if not Bundle(bundle, torch.device("cpu")).logits(grey).isfinite().all():
-        raise CoteaError("nan_loss", "The student diverged. Lower training.learning_rate.")
+    load_layers(bundle, read_bundle_info(bundle))
+    (stage.output / REPORT_FILE).write_text(report.model_dump_json(), encoding="utf-8")
 
-    (stage.output / REPORT_FILE).write_text(report.model_dump_json(indent=2), encoding="utf-8")
+
+def _student(stage: Stage) -> Layers:
+    prepared, weights = stage.prepared, stage.model("student").weights()
+    if not all(each.isfinite().all() for each in weights.values()):
+        raise _diverged()
+    architecture, classes = prepared.plan.student.architecture, len(prepared.data.classes)
+    layers = Layers(architecture, classes, pretrained=not architecture.cut_at_pixels)
+    layers.top.load_state_dict(weights)
+    return layers
+
+
+def _test_outputs(
+    served: Candidate, folder: ModelFolder, progress: Progress
+) -> dict[SplitName, np.ndarray]:
+    """The report scores what is served. Masks are too large to hold, so they go through files."""
+    summary = served.stage.prepared.data.summary
+    counts = {name: summary.splits[name].images for name in _TEST_SPLITS if name in summary.splits}
+    for (split, images), part in zip(counts.items(), progress.split(*counts.values()), strict=True):
+        folder.write_outputs(split, images, served.outputs({split: range(images)}, part))
+    outputs = {split: folder.outputs(split) for split in counts}
+    if not all(np.isfinite(rows[0]).all() for rows in outputs.values()):
+        raise _diverged()
+    return outputs
+
+
+def _diverged() -> CoteaError:
+    return CoteaError("nan_loss", "The student diverged. Lower training.learning_rate.")

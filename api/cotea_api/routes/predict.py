@@ -1,22 +1,25 @@
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from io import BytesIO
-from typing import Annotated
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated, BinaryIO, cast
 
-from fastapi import APIRouter, Query, Request
-from fastapi.concurrency import run_in_threadpool
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 
-from cotea_api.dependencies import BackendDep, MetricsDep, ServingDep
 from cotea_api.errors import ApiError
+from cotea_api.loaded_model import Result
+from cotea_api.metrics import Metrics
+from cotea_api.serving import Serving
 from cotea_core.errors import CoteaError, Problem
-from cotea_jobs.database import Database
-from cotea_jobs.models import find_model
-from cotea_jobs.views import DEFAULT_ALIAS, Failure, Predictions
+from cotea_jobs.views import DEFAULT_ALIAS, ErrorView, Failure, Predictions
 
 router = APIRouter(tags=["predict"])
 
+# A larger body or answer goes through a temporary file.
+_IN_MEMORY = 2**20
 _HOW = (
     "Send up to 1,000 multipart files named `file` (curl -F file=@a.jpg), "
     "or one image as the body, with a Content-Type such as image/jpeg."
@@ -38,47 +41,68 @@ _BODY = {
 }
 
 
-@router.post("/predict", openapi_extra={"requestBody": _BODY})
+@router.post("/predict", response_model=Predictions, openapi_extra={"requestBody": _BODY})
 async def predict(
     request: Request,
-    backend: BackendDep,
-    serving: ServingDep,
-    metrics: MetricsDep,
     model: Annotated[str, Query(description="An id or alias.")] = DEFAULT_ALIAS,
-) -> Predictions:
-    """Classifies up to 1,000 images. An unreadable one has `error` in place of a prediction."""
+    overlay: Annotated[bool, Query(description="Adds each mask in colour over its image.")] = False,
+) -> Response:
+    """Labels or segments up to 1,000 images. An unreadable one has `error` instead."""
     # A misspelt `model` would silently get the default one's answers.
-    if unknown := sorted(request.query_params.keys() - {"model"}):
-        message = f"{unknown[0]!r} is not a parameter of /predict. Its only one is `model`."
+    if unknown := sorted(request.query_params.keys() - {"model", "overlay"}):
+        message = f"{unknown[0]!r} is not a parameter of /predict. It has `model` and `overlay`."
         raise CoteaError("invalid_request", message)
-    with serving.admit():
-        model_id, bundle_key = await run_in_threadpool(_resolve, backend.database, model)
+    serving: Serving = request.app.state.serving
+    with serving.admit(), ExitStack() as on_failure:
+        stored = await serving.find(model)
+        answer = on_failure.enter_context(SpooledTemporaryFile(_IN_MEMORY))
+        answer.write(f'{{"model":"{stored.id}","predictions":['.encode())
         async with _uploads(request) as uploads:
-            results = await serving.predict(bundle_key, [upload.file for upload in uploads])
-    problems = [
-        Problem(code=result.error.code, message=result.error.message, file=upload.filename)
-        for upload, result in zip(uploads, results, strict=True)
-        if isinstance(result, Failure)
-    ]
-    metrics.images.labels("predicted").inc(len(results) - len(problems))
+            results = (await serving.load(stored)).predict([each.file for each in uploads], overlay)
+            await _write(results, uploads, answer, request.app.state.metrics)
+        answer.write(b"]}")
+        on_failure.pop_all()
+    return _respond(answer)
+
+
+async def _write(
+    results: AsyncIterator[Result], uploads: list[UploadFile], answer: IO[bytes], metrics: Metrics
+) -> None:
+    problems, remaining = [], iter(uploads)
+    async for result in results:
+        upload = next(remaining)
+        if isinstance(result, CoteaError):
+            problems.append(Problem(code=result.code, message=result.message, file=upload.filename))
+            result = Failure(error=ErrorView.of(result)).model_dump_json()
+        answer.write(b"," * (upload is not uploads[0]) + result.encode())
+    metrics.images.labels("predicted").inc(len(uploads) - len(problems))
     metrics.images.labels("unreadable").inc(len(problems))
-    if len(problems) == len(results):
+    if len(problems) == len(uploads):
         message = f"No image could be read. {problems[0].message}"
         raise CoteaError("no_readable_image", message, problems)
-    return Predictions(model=model_id, predictions=results)
 
 
-def _resolve(database: Database, name: str) -> tuple[str, str]:
-    with database.read() as session:
-        model = find_model(session, name)
-        return model.id, model.bundle_key
+def _respond(answer: IO[bytes]) -> Response:
+    def chunks() -> Iterator[bytes]:
+        with answer:
+            answer.seek(0)
+            yield from iter(partial(answer.read, _IN_MEMORY), b"")
+
+    if (size := answer.tell()) <= _IN_MEMORY:
+        return Response(b"".join(chunks()), media_type="application/json")
+    headers = {"Content-Length": str(size)}
+    return StreamingResponse(chunks(), headers=headers, media_type="application/json")
 
 
 @asynccontextmanager
 async def _uploads(request: Request) -> AsyncIterator[list[UploadFile]]:
     media_type = request.headers.get("content-type", "").lower()
     if media_type.startswith(("image/", "application/octet-stream")):
-        yield [UploadFile(BytesIO(await request.body()))]
+        with SpooledTemporaryFile(_IN_MEMORY) as body:
+            upload = UploadFile(cast(BinaryIO, body))
+            async for chunk in request.stream():
+                await upload.write(chunk)
+            yield [upload]
     elif media_type.startswith("multipart/form-data"):
         async with _form(request) as form:
             parts = form.multi_items()

@@ -1,0 +1,67 @@
+"""From a module and a runtime to a function on arrays."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cotea_core.inference.bundle_info import Runtime
+from cotea_core.inference.int8 import Scales, quantise
+from cotea_core.inference.openvino_engine import OpenVinoEngine
+from cotea_core.inference.torch_engine import TorchEngine
+from cotea_core.inference.tracing import Untraceable, trace
+
+_MOST_FP32_ERROR = 1e-2
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    """Compiles at its first call, for inputs of that shape. Gives fp32. For one thread at a time.
+
+    Any of timm's backbones may be asked for. Where one does not compile, torch runs it; but int8
+    has no such stand-in, and raises `Untraceable`.
+    """
+
+    def __init__(self, module: nn.Module, runtime: Runtime, scales: Scales, side: int) -> None:
+        self._module, self._runtime, self._scales, self._side = module, runtime, scales, side
+        self._threads = torch.get_num_threads()
+        self._run: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        if self._run is None and self._runtime.engine == "openvino":
+            try:
+                self._run = self._compile(inputs)
+            except (Untraceable, RuntimeError) as error:
+                if self._runtime.precision == "int8":
+                    raise Untraceable(str(error)) from error
+                log.warning("The network runs in torch, since it does not compile: %s", error)
+        self._run = self._run or TorchEngine(self._module, self._runtime, self._side)
+        return self._run(inputs)
+
+    def _compile(self, inputs: np.ndarray) -> OpenVinoEngine:
+        in_int8, traced = self._runtime.precision == "int8", list[Tensor]()
+        module = _FromAnyType(quantise(self._module, self._scales) if in_int8 else self._module)
+        with module.register_forward_hook(lambda *call: traced.append(call[-1])):
+            graph = trace(module, torch.tensor(inputs[:1]), folded=False)
+        engine = OpenVinoEngine(graph, self._runtime, self._threads)
+        output, expected = engine(inputs[: self._threads])[:1], traced[0].numpy()
+        # Lower precisions are held to the compiled fp32, and that is held to torch.
+        error = np.linalg.norm(output - expected)
+        if self._runtime.precision == "fp32" and error > _MOST_FP32_ERROR * np.linalg.norm(
+            expected
+        ):
+            raise Untraceable("The compiled network computes something else.")
+        return engine
+
+
+class _FromAnyType(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        output: Tensor = self.module(inputs.float())
+        return output

@@ -1,0 +1,63 @@
+"""A network's two halves in some runtime. `prepare`, `export` and serving all run these."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from cotea_core.inference.bundle_info import Runtime
+from cotea_core.inference.engines import Engine
+from cotea_core.inference.int8 import Scales
+from cotea_core.networks.architecture import Architecture
+from cotea_core.networks.network import Network
+from cotea_core.presets import TaskName
+from cotea_core.tasks.answers import ANSWERS
+
+_HALF_MAX = torch.finfo(torch.float16).max
+
+
+class Trunk:
+    """From N×H×W×3 pixels to the cut."""
+
+    def __init__(
+        self, layers: nn.Module, architecture: Architecture, runtime: Runtime, scales: Scales
+    ) -> None:
+        self._at_pixels = architecture.cut_at_pixels
+        self._engine = Engine(layers, runtime, scales, architecture.image_size)
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        if self._at_pixels:
+            return pixels
+        # Half precision is what the cache stores; serving rounds alike, to predict alike.
+        return torch.from_numpy(self._engine(pixels)).clamp_(-_HALF_MAX, _HALF_MAX).half().numpy()
+
+
+class Top:
+    """From the cut to what the task keeps of the logits."""
+
+    def __init__(
+        self,
+        network: Network,
+        task: TaskName,
+        architecture: Architecture,
+        runtime: Runtime,
+        scales: Scales,
+    ) -> None:
+        heavy, self._light = split_by_weight(network.eval(), architecture)
+        self._engine = None
+        if not isinstance(heavy, nn.Identity):
+            self._engine = Engine(heavy, runtime, scales, architecture.image_size)
+        self._answers = ANSWERS[task]
+
+    @torch.no_grad()
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        values = torch.from_numpy(self._engine(rows) if self._engine else rows.astype(np.float32))
+        # Row by row, since a matrix product's rounding depends on the batch's size.
+        logits = [self._light(row).numpy() for row in values.split(1)]
+        return np.concatenate([self._answers.keep(row) for row in logits])
+
+
+def split_by_weight(network: Network, architecture: Architecture) -> tuple[nn.Module, nn.Module]:
+    """The part that repays a fast runtime, and the rest, which stays in fp32."""
+    if architecture.grid:
+        return nn.Sequential(network.body, network.head), nn.Identity()
+    return network.body, nn.Sequential(network.neck, network.head)

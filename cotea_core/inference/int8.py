@@ -1,0 +1,165 @@
+"""Static 8-bit quantisation of a network's linear and convolutional layers.
+
+Each input channel gets a step of its own, which the weights absorb, as in SmoothQuant (Xiao et
+al., 2023). All that lies between the layers stays in floating point.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Scales = dict[str, Tensor]
+"""By layer, three rows over its input channels: the step, the value of level 0, and the mean."""
+
+_LEVELS = 255
+_WEIGHT_LEVELS = 127
+# Other images exceed the calibration's ranges, and clipping harms far more than rounding.
+_HEADROOM = 1.3
+# How far a channel's step follows its own range. A few images say little about a rare feature's.
+_OWN_RANGE = 0.25
+# A layer stays in floating point if rounding would add more than this to its output's spread,
+_MOST_NOISE = 0.04
+# if it is among the first, whose errors all the others amplify,
+_FIRST_SHARE = 0.08
+# or if it is too small to gain.
+_LEAST_CHANNELS = 32
+_LEAST_POSITIONS = 16
+
+_Layer = nn.Linear | nn.Conv2d
+
+
+@torch.no_grad()
+def calibrate(module: nn.Module, inputs: Iterable[Tensor]) -> Scales:
+    """`inputs` are batches of one image each."""
+    layers, seen = dict(_layers(module)), dict[str, list[tuple[Tensor, Tensor]]]()
+
+    def observe(name: str, layer: _Layer, arguments: tuple[Tensor], output: Tensor) -> None:
+        values, results = (_by_channel(layer, each) for each in (arguments[0], output))
+        if len(results) >= _LEAST_POSITIONS:
+            ranges = torch.stack([values.amin(0), values.amax(0), values.mean(0)])
+            seen.setdefault(name, []).append((ranges, (results - results.mean(0)).square().mean()))
+
+    with ExitStack() as hooks:
+        for name, layer in layers.items():
+            hooks.enter_context(layer.register_forward_hook(partial(observe, name)))
+        for each in inputs:
+            module(each)
+
+    scales = {}
+    for name, observations in list(seen.items())[round(_FIRST_SHARE * len(seen)) :]:
+        ranges, variances = map(torch.stack, zip(*observations, strict=True))
+        weights = _by_input(layers[name].weight)
+        chosen = _choose_scale(weights, ranges, keeps_zero=isinstance(layers[name], nn.Conv2d))
+        noise = (weights * chosen[0]).square().sum() / 12 / len(layers[name].weight)
+        if noise < _MOST_NOISE**2 * variances.mean():
+            scales[name] = chosen
+    return scales
+
+
+def quantise(module: nn.Module, scales: Scales) -> nn.Module:
+    """A copy to export as ONNX, whose runtime then finds the integer arithmetic in it."""
+    copy = deepcopy(module, {id(each): each for each in module.parameters()})
+    for name, layer in list(_layers(copy)):
+        if name in scales:
+            copy.set_submodule(name, _Int8Layer(layer, scales[name]))
+    return copy
+
+
+def _layers(module: nn.Module) -> Iterator[tuple[str, _Layer]]:
+    for name, layer in module.named_modules():
+        # Subclasses compute something else.
+        dense = type(layer) is nn.Conv2d and layer.groups == 1 and layer.padding_mode == "zeros"
+        if (dense or type(layer) is nn.Linear) and layer.weight.shape[1] >= _LEAST_CHANNELS:
+            yield name, layer
+
+
+def _by_channel(layer: _Layer, values: Tensor) -> Tensor:
+    return (values.movedim(1, -1) if isinstance(layer, nn.Conv2d) else values).flatten(0, -2)
+
+
+def _by_input(weight: Tensor) -> Tensor:
+    return weight.movedim(1, -1).flatten(0, -2)
+
+
+def _choose_scale(weights: Tensor, ranges: Tensor, *, keeps_zero: bool) -> Tensor:
+    """With `keeps_zero`, zero is the same level in every channel, as padding needs."""
+    low, high, mean = ranges[:, 0].amin(0), ranges[:, 1].amax(0), ranges[:, 2].mean(0)
+    if keeps_zero:
+        high = torch.maximum(high, -low)
+        low = -high if low.min() < 0 else torch.zeros_like(low)
+    spans = (high - low).clamp_min(1e-3 * (high - low).max() + 1e-12)
+    weight = weights.square().mean(0).sqrt()
+    relative = spans**_OWN_RANGE / (weight + 0.01 * weight.max() + 1e-12).sqrt()
+    step = relative * (spans / relative).max() * _HEADROOM / _LEVELS
+    if keeps_zero:
+        origin = -128 * step * (low.min() < 0)
+    else:
+        # The spare levels go to the side on which the values spread.
+        origin = mean - _LEVELS * step * ((mean - low) / spans).clamp(0, 1)
+    return torch.stack([step, origin, mean])
+
+
+class _Int8Layer(nn.Module):
+    multiplier: Tensor
+    offset: Tensor
+    levels: Tensor
+    weight_step: Tensor
+    shift: Tensor
+
+    def __init__(self, layer: _Layer, scale: Tensor) -> None:
+        super().__init__()
+        # In double precision, so that every machine arrives at the same numbers.
+        step, origin, mean = scale.double()
+        weight = layer.weight.detach().double()
+        channels = (-1, *[1] * (weight.ndim - 2))
+        self._convolve = None
+        if isinstance(layer, nn.Conv2d):
+            self._convolve = partial(
+                F.conv2d, stride=layer.stride, padding=layer.padding, dilation=layer.dilation
+            )
+            self._zero = 128 if origin.min() < 0 else 0
+        else:
+            self._zero = 128
+        centre = origin + self._zero * step
+        scaled = weight * step.view(channels)
+        largest = scaled.abs().amax(tuple(range(1, weight.ndim)), keepdim=True)
+        weight_step = largest.clamp_min(1e-30) / _WEIGHT_LEVELS
+        levels = (scaled / weight_step).round()
+        # The bias takes up the centre, and what rounding the weights does to the mean input.
+        exact = weight * mean.view(channels)
+        rounded = levels * weight_step * ((mean - centre) / step).view(channels)
+        shift = (exact - rounded).flatten(1).sum(1)
+        if layer.bias is not None:
+            shift += layer.bias.detach()
+        self.register_buffer("multiplier", (1 / step).view(channels).float())
+        self.register_buffer("offset", (-centre / step).float())
+        self.register_buffer("levels", levels.to(torch.int8).contiguous())
+        self.register_buffer("weight_step", weight_step.float())
+        self.register_buffer("shift", shift.float())
+
+    def forward(self, values: Tensor) -> Tensor:
+        weight = self.levels.float() * self.weight_step
+        if self._convolve:
+            rounded = _ToLevels.apply(values * self.multiplier, self._zero)
+            return self._convolve(rounded, weight, self.shift)
+        rounded = _ToLevels.apply(values * self.multiplier + self.offset, self._zero)
+        return F.linear(rounded, weight, self.shift)
+
+
+class _ToLevels(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, values: Tensor, zero: int) -> Tensor:
+        return values.round().clamp(-zero, _LEVELS - zero)
+
+    @staticmethod
+    def symbolic(graph: Any, values: Any, zero: int) -> Any:
+        constants = torch.tensor(1.0), torch.tensor(zero, dtype=torch.uint8)
+        scale = [graph.op("Constant", value_t=each) for each in constants]
+        levels = graph.op("QuantizeLinear", values, *scale)
+        return graph.op("DequantizeLinear", levels, *scale).setType(values.type())

@@ -1,0 +1,72 @@
+"""Running an ONNX graph on the CPU with OpenVINO."""
+
+import sys
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from cotea_core.inference.bundle_info import Runtime
+
+_FLOATS = {"bf16": "bf16", "fp32": "f32"}
+_CONVERTER = "openvino.tools.ovc"
+
+
+class OpenVinoEngine:
+    """Every image goes through the graph alone, so its output never depends on the others."""
+
+    def __init__(self, graph: bytes, runtime: Runtime, threads: int) -> None:
+        self._model = _core().read_model(graph)
+        self._floats, self._threads = _FLOATS[runtime.floats], threads
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        # A core to an image is the most efficient, and all cores on one image the quickest.
+        queue = self._side_by_side if 1 < self._threads <= len(inputs) else self._in_turn
+        outputs: dict[int, np.ndarray] = {}
+
+        def collect(request: Any, index: int) -> None:
+            outputs[index] = request.get_output_tensor().data.copy()
+
+        queue.set_callback(collect)
+        for index in range(len(inputs)):
+            queue.start_async(inputs[index : index + 1], index)
+        queue.wait_all()
+        return np.concatenate([outputs.pop(index) for index in range(len(inputs))])
+
+    @cached_property
+    def _in_turn(self) -> Any:
+        return self._queue(streams=1)
+
+    @cached_property
+    def _side_by_side(self) -> Any:
+        return self._queue(streams=self._threads)
+
+    def _queue(self, streams: int) -> Any:
+        options = {
+            "INFERENCE_PRECISION_HINT": self._floats,
+            "INFERENCE_NUM_THREADS": self._threads,
+            "NUM_STREAMS": streams,
+            # Training and serving share the cores.
+            "ENABLE_CPU_PINNING": False,
+            "ENABLE_HYPER_THREADING": True,
+        }
+        compiled = _core().compile_model(self._model, "CPU", options)
+        # Twice the streams, so that none waits for Python to hand it the next image.
+        return _openvino().AsyncInferQueue(compiled, 2 * streams)
+
+
+@cache
+def _core() -> Any:
+    return _openvino().Core()
+
+
+@cache
+def _openvino() -> Any:
+    """Imports it without its converter, which reports home as it is imported."""
+    is_hidden = sys.modules.setdefault(_CONVERTER, None) is None  # type: ignore[arg-type]
+    try:
+        import openvino
+    finally:
+        if is_hidden:
+            del sys.modules[_CONVERTER]
+    return openvino

@@ -1,0 +1,62 @@
+"""The ways in which this machine can run a network."""
+
+import math
+from importlib.util import find_spec
+
+import torch
+
+from cotea_core.hardware import gains_from_bf16
+from cotea_core.inference.bundle_info import Runtime, Served, Trial
+from cotea_core.networks.architecture import Architecture
+
+# Below this many pixels, compiling and gating would take longer than they save.
+_LEAST_AREA = 96**2
+# Without these, 8-bit products can overflow.
+_INT8_INSTRUCTIONS = ("avx512_vnni", "avx_vnni", "amx_int8")
+_BATCH_AREA = 32 * 224**2
+
+
+def exact_runtime(architecture: Architecture, device: torch.device) -> Runtime:
+    engine = "openvino" if _compiles(architecture, device) else "torch"
+    return Runtime(engine=engine, device=device.type, precision="fp32", floats="fp32")
+
+
+def fast_runtimes(architecture: Architecture, device: torch.device) -> list[Runtime]:
+    """Those of lower precision, fastest first."""
+    if math.prod(architecture.input_size) < _LEAST_AREA:
+        return []
+    exact, runtimes = exact_runtime(architecture, device), []
+    floats = "bf16" if gains_from_bf16(device) else "fp32"
+    # A mask has too many close calls, along its outlines, for int8 to pass.
+    if exact.engine == "openvino" and _has_int8() and not architecture.grid:
+        runtimes.append(exact.model_copy(update={"precision": "int8", "floats": floats}))
+    if floats == "bf16":
+        runtimes.append(exact.model_copy(update={"precision": "bf16", "floats": floats}))
+    return runtimes
+
+
+def gated_trial(served: Served, architecture: Architecture, device: torch.device) -> Trial | None:
+    """The fastest that passed and that this machine can run, with its runtime as it is here."""
+    for here in fast_runtimes(architecture, device):
+        for trial in served.trials:
+            if trial.passed and trial.runtime.model_copy(update={"floats": here.floats}) == here:
+                # What lies between int8 layers may be more precise than at the trial, never less.
+                return (
+                    trial.model_copy(update={"runtime": here}) if here.floats == "fp32" else trial
+                )
+    return None
+
+
+def batch_size(architecture: Architecture) -> int:
+    """How many images to hold at once: enough for every core, and few where they are large."""
+    fitting = _BATCH_AREA // math.prod(architecture.input_size)
+    return min(32, max(fitting, torch.get_num_threads()))
+
+
+def _compiles(architecture: Architecture, device: torch.device) -> bool:
+    is_large = math.prod(architecture.input_size) >= _LEAST_AREA
+    return is_large and device.type == "cpu" and all(map(find_spec, ("onnx", "openvino")))
+
+
+def _has_int8() -> bool:
+    return any(map(torch.cpu.get_capabilities().get, _INT8_INSTRUCTIONS))

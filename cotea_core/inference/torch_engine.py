@@ -1,0 +1,49 @@
+"""Running a module with torch, on any device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cotea_core.hardware import inference_chunk, place
+from cotea_core.inference.bundle_info import Runtime
+from cotea_core.training.batches import to_device
+
+
+class TorchEngine:
+    def __init__(self, module: nn.Module, runtime: Runtime, image_size: int) -> None:
+        self._device, self._in_bf16 = torch.device(runtime.device), runtime.floats == "bf16"
+        self._module = place(deepcopy(module), self._device).eval()
+        self._chunk = inference_chunk(self._device, image_size)
+        if self._in_bf16:
+            for layer in self._module.modules():
+                if isinstance(layer, nn.Linear | nn.Conv2d):
+                    layer.bfloat16()
+            # Kernels differ by the batch's size, which shows in bf16. So it is always the same.
+            self._chunk = max(1, self._chunk // 4) if runtime.device == "cuda" else 1
+
+    @torch.no_grad()
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        chunks = to_device(inputs, self._device).split(self._chunk)
+        with torch.autocast(self._device.type, torch.bfloat16, self._in_bf16), _without_tf32():
+            return torch.cat([self._run(chunk.float()) for chunk in chunks]).cpu().numpy()
+
+    def _run(self, chunk: Tensor) -> Tensor:
+        missing = self._chunk - len(chunk) if self._in_bf16 else 0
+        padded = torch.cat([chunk, *[chunk[:1]] * missing])
+        output: Tensor = self._module(padded)
+        return output[: len(chunk)].float()
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """By default, CUDA's convolutions round fp32 to 10 bits."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before

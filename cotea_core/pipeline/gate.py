@@ -1,0 +1,128 @@
+"""Choosing the precision to serve, by agreement with fp32. It reads no label and no test set."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from cotea_core.inference.bundle import HalvesScales
+from cotea_core.inference.bundle_info import Runtime, Served, Trial
+from cotea_core.inference.close_calls import close_calls, safe_lead
+from cotea_core.inference.runtimes import fast_runtimes
+from cotea_core.inference.tracing import Untraceable
+from cotea_core.pipeline.candidate import Candidate, Sample
+from cotea_core.pipeline.encoding import TRAINING_SPLITS
+from cotea_core.tasks.answers import ANSWERS
+from cotea_core.training.progress import Progress
+
+LEAST_AGREEMENT = 99
+
+# The images of each domain that a trial takes at most, and the least of both that mean something.
+_IMAGES, _LEAST_IMAGES = 100, 100
+_MASKS, _LEAST_MASKS = 6, 4
+# Of each domain: once to calibrate, and once to measure the logits' error.
+_SET_ASIDE = 12
+# With more close calls than this, in percent, the next precision is faster.
+_MOST_CLOSE_CALLS = {"int8": 15, "bf16": 40}
+
+
+class Gate:
+    def __init__(self, exact: Candidate) -> None:
+        self._exact, stage = exact, exact.stage
+        self._architecture = stage.prepared.plan.student.architecture
+        self._of_masks = self._architecture.grid is not None
+        self._calibration, self._tuning, self._sample = Sample(), Sample(), Sample()
+        for split in TRAINING_SPLITS:
+            # Rows are in the order of their content's hash, which is as good as random.
+            rows = range(stage.prepared.data.summary.splits[split].images)
+            aside = 0 if self._of_masks else min(_SET_ASIDE, len(rows) // 6)
+            self._tuning[split], self._calibration[split] = rows[:aside], rows[aside : 2 * aside]
+            self._sample[split] = rows[2 * aside :][: _MASKS if self._of_masks else _IMAGES]
+        self._images = sum(map(len, self._sample.values()))
+
+    def choose(self, progress: Progress) -> tuple[Candidate, Served, HalvesScales]:
+        """What this machine serves. A GPU machine gates for CPUs too, which may serve later."""
+        here = self._exact.stage.device
+        devices = dict.fromkeys([here, torch.device("cpu")])
+        runtimes = [each for one in devices for each in fast_runtimes(self._architecture, one)]
+        chosen, scales = self._exact, HalvesScales({}, {})
+        if not runtimes:
+            return chosen, Served(), scales
+        if self._images < (_LEAST_MASKS if self._of_masks else _LEAST_IMAGES):
+            summary = "Served in fp32: too few training images to vouch for a lower precision."
+            return chosen, Served(summary=summary), scales
+
+        self._referring, *trying = progress.split(2 * len(runtimes), *[1] * len(runtimes))
+        trials: list[Trial] = []
+        for runtime, part in zip(runtimes, trying, strict=True):
+            if any(each.passed and each.runtime.device == runtime.device for each in trials):
+                continue
+            try:
+                candidate, trial = self._try(runtime, part)
+            except Untraceable:
+                continue
+            trials.append(trial)
+            if trial.passed and runtime.precision == "int8":
+                scales = candidate.scales
+            if trial.passed and runtime.device == here.type:
+                chosen = candidate
+        return chosen, self._describe(chosen.runtime, trials), scales
+
+    def _try(self, runtime: Runtime, progress: Progress) -> tuple[Candidate, Trial]:
+        expected, (tuning, trying) = self._expected, progress.split(1, 4)
+        candidate = replace(self._exact, runtime=runtime)
+        candidate.calibrate(self._calibration)
+        lead = 0.0
+        if not self._of_masks:
+            first, second = tuning.split(1, 1)
+            rounded = _outputs(candidate, self._tuning, first)
+            lead = safe_lead(rounded, _outputs(self._exact, self._tuning, second))
+        outputs = _outputs(candidate, self._sample, trying)
+        close = close_calls(outputs, lead)
+        outputs[close] = expected[close]
+        agreeing = self._predicted(outputs) == self._predicted(expected)
+        agreement, share = 100 * agreeing.sum() / agreeing.size, 100 * len(close) / self._images
+        candidate.exact, candidate.close_call = self._exact, lead
+        return candidate, Trial(
+            runtime=runtime,
+            images=self._images,
+            agreement=agreement,
+            close_call=np.nan_to_num(lead),
+            close_calls=share,
+            passed=agreement >= LEAST_AGREEMENT and share <= _MOST_CLOSE_CALLS[runtime.precision],
+        )
+
+    @cached_property
+    def _expected(self) -> np.ndarray:
+        return _outputs(self._exact, self._sample, self._referring)
+
+    def _predicted(self, outputs: np.ndarray) -> np.ndarray:
+        answers, size = ANSWERS[self._exact.stage.spec.task], self._architecture.input_size
+        return np.stack([answers.predicted(row, size) for row in outputs])
+
+    def _describe(self, runtime: Runtime, trials: Sequence[Trial]) -> Served:
+        images = f"{'the pixels of ' * self._of_masks}{self._images} training images"
+        sentences, agreement = [f"Served in {runtime.precision}."], None
+        for trial in trials:
+            agrees = f"agreed with fp32 on {np.floor(trial.agreement * 10) / 10:g}% of {images}"
+            name = trial.runtime.precision
+            if trial.runtime == runtime:
+                agreement = trial.agreement
+                ties = ", with near ties answered in fp32" if trial.close_call else ""
+                sentences.insert(1, f"It {agrees} from both domains{ties}.")
+            elif trial.runtime.device != runtime.device:
+                continue
+            elif trial.agreement < LEAST_AGREEMENT:
+                sentences.append(f"{name} {agrees}, short of {LEAST_AGREEMENT}%.")
+            else:
+                sentences.append(f"{name} left too many near ties to be faster.")
+        summary = " ".join(sentences)
+        return Served(
+            precision=runtime.precision, agreement=agreement, summary=summary, trials=list(trials)
+        )
+
+
+def _outputs(candidate: Candidate, sample: Sample, progress: Progress) -> np.ndarray:
+    return np.concatenate(list(candidate.outputs(sample, progress)))
