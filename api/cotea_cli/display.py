@@ -3,7 +3,7 @@
 from cotea_cli.terminal import Terminal
 from cotea_cli.wording import counted, figure
 from cotea_core.data.splits import field_of
-from cotea_core.data.summary import DataSummary, Validation
+from cotea_core.data.summary import DataSummary, SplitSummary, Validation
 from cotea_core.evaluation.report import Report
 from cotea_jobs.views import EvaluationDetail
 
@@ -15,6 +15,8 @@ def show_report(terminal: Terminal, report: Report) -> None:
     terminal.say(verdict.summary, "bold")
     for caution in verdict.warnings:
         terminal.say(f"warning: {caution.message}", "yellow")
+    if report.served:
+        terminal.say(report.served.summary, "dim")
     terminal.say()
     terminal.table(
         (f"{report.metric}, %", ">source", ">target", ">expanded"),
@@ -71,13 +73,17 @@ def show_validation(terminal: Terminal, result: Validation) -> None:
 
 
 def _show_counts(terminal: Terminal, summary: DataSummary) -> None:
-    splits = summary.splits.values()
-    rows = [
-        (name, *("-" if s.per_class is None else f"{s.per_class.get(name, 0):,}" for s in splits))
-        for name in summary.classes[:_MOST_CLASSES_SHOWN]
-    ]
+    splits, names = summary.splits.values(), summary.classes[:_MOST_CLASSES_SHOWN]
+    rows = list(zip(names, *(_counts(split, names, summary.unit) for split in splits), strict=True))
     if (more := len(summary.classes) - _MOST_CLASSES_SHOWN) > 0:
         rows.append((f"{more:,} more, in --json", *("" for _ in splits)))
-    rows.append(("all", *(f"{split.images:,}" for split in splits)))
-    terminal.table(("images", *(f">{field_of(split)}" for split in summary.splits)), rows)
+    rows.append(("all images", *(f"{split.images:,}" for split in splits)))
+    terminal.table((summary.unit, *(f">{field_of(split)}" for split in summary.splits)), rows)
     terminal.say()
+
+
+def _counts(split: SplitSummary, names: list[str], unit: str) -> list[str]:
+    if split.per_class is None:
+        return ["-"] * len(names)
+    counts, total = [split.per_class.get(name, 0) for name in names], sum(split.per_class.values())
+    return [f"{n / (total or 1):.2%}" if unit == "pixels" else f"{n:,}" for n in counts]

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,7 @@ def manifests_of(spec: JobSpec) -> dict[SplitName, Manifest]:
     return {split: each for split, each in zip(SPLITS, found, strict=True) if each is not None}
 
 
-def with_manifests(spec: JobSpec, manifests: dict[SplitName, Manifest]) -> JobSpec:
+def with_manifests(spec: JobSpec, manifests: Mapping[Any, Manifest]) -> JobSpec:
     body = spec.model_dump(exclude_unset=True)
     for split, manifest in manifests.items():
         _assign(body, field_of(split), manifest)

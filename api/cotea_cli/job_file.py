@@ -59,7 +59,8 @@ def _parse_json(text: str) -> Any:
 
 def _parse_yaml(text: str) -> Any:
     # Unlike PyYAML, it reads `no` as a word and `1e-3` as a number, and refuses a repeated key.
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         return YAML(typ="safe").load(text)

@@ -1,7 +1,7 @@
 """Whose a manifest's paths are: this machine's if they exist here, and otherwise the server's."""
 
 # Users' paths stay text: a Path would take the slash out of `s3://`, and raise for a long name.
-# ruff: noqa: PTH110, PTH111, PTH118
+# ruff: noqa: PTH
 
 import os
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from cotea_core.errors import CoteaError
 
 ON_SERVER = "server:"
 
-_PATH_OPTIONS = ("path", "root", "masks", "colour_map")
+_PATH_OPTIONS = ("path", "root", "masks")
 _SURELY_LOCAL = ("./", "../", "~")
 
 
@@ -77,7 +77,7 @@ def with_paths(options: ManifestOptions, change: Callable[[str], str]) -> Manife
     changes: dict[str, Any] = {
         name: change(value)
         for name in _PATH_OPTIONS
-        if isinstance(value := getattr(options, name, None), str)
+        if isinstance(value := getattr(options, name), str)
     }
     if options.prefixes:
         changes["prefixes"] = {start: change(path) for start, path in options.prefixes.items()}

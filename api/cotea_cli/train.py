@@ -51,7 +51,9 @@ def train(options: Namespace) -> Exit:
 
     terminal.json(
         {
-            "bundle": bundle, "report": report_file, "page": page,
+            "bundle": bundle,
+            "report": report_file,
+            "page": page,
             **report.model_dump(mode="json", include={"metric", "verdict", "scores"}),
         }
     )
@@ -65,9 +67,7 @@ def train(options: Namespace) -> Exit:
 
 class _Bars(Monitor):
     def __init__(self, names: Iterable[str], show: Callable[[Sequence[StageView]], None]) -> None:
-        unstarted = dict.fromkeys(("eta_seconds", "started_at", "finished_at"))
-        queued = {"status": Status.QUEUED, "progress": 0, "attempts": 0, "losses": {}, **unstarted}
-        self._stages = {name: StageView.model_validate({"name": name, **queued}) for name in names}
+        self._stages = {name: _queued(name) for name in names}
         self._running: StageView | None = None
         self._eta, self._show = Eta(), show
         show(list(self._stages.values()))
@@ -88,3 +88,16 @@ class _Bars(Monitor):
         if self._running:
             self._running = self._running.model_copy(update=changes)
             self._show([self._running])
+
+
+def _queued(name: str) -> StageView:
+    return StageView(
+        name=name,
+        status=Status.QUEUED,
+        progress=0,
+        attempts=0,
+        eta_seconds=None,
+        losses={},
+        started_at=None,
+        finished_at=None,
+    )

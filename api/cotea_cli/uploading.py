@@ -8,11 +8,11 @@ from rich.filesize import decimal
 from cotea_cli import places
 from cotea_cli.bars import transfer_bar
 from cotea_cli.job_body import assign_all, job_of, manifests_of, with_manifests
-from cotea_cli.parcel import Parcel
+from cotea_cli.parcel import Parcel, Split
 from cotea_cli.remote import Call, pages
 from cotea_client.bodies import Body, FileBody, TarBody
 from cotea_core.data.manifest_spec import Manifest, ManifestOptions, options_of
-from cotea_core.data.splits import SplitName, field_of
+from cotea_core.data.splits import DATA_FIELD, field_of
 from cotea_core.spec import JobSpec
 from cotea_jobs.text import printable
 from cotea_jobs.validation import parse
@@ -20,7 +20,7 @@ from cotea_jobs.views import ModelView
 
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _TITLE_CHARACTERS = 120
-_FINGERPRINT_CHARACTERS = 20
+_FINGERPRINT_CHARACTERS = 12
 
 
 def job_for_server(call: Call) -> JobSpec:
@@ -28,26 +28,22 @@ def job_for_server(call: Call) -> JobSpec:
     teachers = {role: call.model(name) for role, name in spec.teachers if name}
     if teachers:
         spec = spec.model_copy(update={"teachers": spec.teachers.model_copy(update=teachers)})
-    manifests = manifests_of(spec)
-    titles = {split: field_of(split) for split in manifests}
-    return with_manifests(spec, _provide(call, manifests, titles, spec.task, spec.classes or []))
+    manifests: dict[Split, Manifest] = dict(manifests_of(spec).items())
+    return with_manifests(spec, _provide(call, manifests, spec.task, spec.classes or []))
 
 
 def manifest_for_server(call: Call, model: ModelView) -> Manifest:
     body = {"path": call.options.data}
     assign_all(body, call.options.set)
-    split: SplitName = "target_test"
-    manifests = {split: parse(ManifestOptions, body)}
-    return _provide(call, manifests, {split: "data"}, model.task, model.classes)[split]
+    return _provide(call, {None: parse(ManifestOptions, body)}, model.task, model.classes)[None]
 
 
 def _provide(
     call: Call,
-    manifests: Mapping[SplitName, Manifest],
-    titles: Mapping[SplitName, str],
+    manifests: Mapping[Split, Manifest],
     task: str,
     classes: list[str],
-) -> dict[SplitName, Manifest]:
+) -> dict[Split, Manifest]:
     """Archives are uploaded as they are, and all other local data as one more."""
     provided = {split: places.there(manifest) for split, manifest in manifests.items()}
     if call.options.no_upload:
@@ -61,7 +57,8 @@ def _provide(
         options = options_of(manifest)
         if options.path and not options.dataset:
             whose = "on this machine" if split in local else "on the server"
-            call.terminal.note(f"{titles[split]}: {options.path}, {whose}", "dim")
+            field = field_of(split) if split else DATA_FIELD
+            call.terminal.note(f"{field}: {options.path}, {whose}", "dim")
 
     loose = {}
     for split, options in local.items():
@@ -70,15 +67,14 @@ def _provide(
             and options.path.lower().endswith(_ARCHIVES)
             and Path(options.path).is_file()
         ):
-            dataset = _upload_once(call, FileBody(options.path), options.path)
+            dataset = _upload_once(call, FileBody(options.path), Path(options.path).name)
             provided[split] = options.model_copy(update={"dataset": dataset, "path": None})
         else:
             loose[split] = options
     if loose:
         call.client.health()  # Listing may take a while, and is in vain without a server.
         parcel = Parcel(loose, task, classes)
-        title = ", ".join(dict.fromkeys(options.path or "items" for options in loose.values()))
-        dataset = _upload_once(call, TarBody(parcel.files, parcel.top), title)
+        dataset = _upload_once(call, TarBody(parcel.members()), "files")
         provided |= {split: parcel.manifest(split, dataset) for split in loose}
     return provided
 

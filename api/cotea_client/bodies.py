@@ -48,11 +48,11 @@ class _Member(NamedTuple):
 class TarBody:
     """A tar that never exists as a whole, yet whose size is known beforehand."""
 
-    def __init__(self, files: Iterable[str], top: str) -> None:
-        """`files` are absolute and normalised, and lie under the folder `top`."""
+    def __init__(self, files: Iterable[tuple[str, str]]) -> None:
+        """Takes each file's name in the tar, and its path."""
         self._members, digest = [], hashlib.sha256()
-        for file in files:
-            info = tarfile.TarInfo(file[len(top) :].lstrip(os.sep).replace(os.sep, "/"))
+        for name, file in files:
+            info = tarfile.TarInfo(name.replace(os.sep, "/"))
             if NOT_TEXT.search(info.name):
                 message = f"The name {file!a} is not plain UTF-8 text. Rename it."
                 raise CoteaError("invalid_path", message)

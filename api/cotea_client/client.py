@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal, Self
 
 from cotea_client import following
@@ -16,6 +17,7 @@ from cotea_core.data.manifest_spec import ManifestOptions
 from cotea_core.data.summary import Validation
 from cotea_core.errors import CoteaError
 from cotea_core.evaluation.report import Report
+from cotea_core.inference.bundle_zip import pack_bundle
 from cotea_core.spec import JobSpec
 from cotea_jobs.views import (
     DEFAULT_ALIAS,
@@ -295,7 +297,12 @@ class Client:
         self, bundle: Path | str, name: str | None = None, progress: OnProgress | None = None
     ) -> ModelView:
         """Takes a bundle's zip or its folder."""
-        return self._connection.upload(ModelView, "models", _body_of(bundle), progress, name=name)
+        if not Path(bundle).is_dir():
+            body = FileBody(bundle)
+            return self._connection.upload(ModelView, "models", body, progress, name=name)
+        with TemporaryDirectory(prefix="cotea-") as scratch:
+            pack_bundle(Path(bundle), packed := Path(scratch, "bundle.zip"))
+            return self.import_model(packed, name, progress)
 
     def delete_model(self, model: str) -> None:
         self._send("DELETE", "models", model)
@@ -319,4 +326,4 @@ def _body_of(path: Path | str) -> Body:
     if not Path(path).is_dir():
         return FileBody(path)
     folder = str(Path(path).resolve())
-    return TarBody(files_under(folder), folder)
+    return TarBody((file[len(folder) :].lstrip(os.sep), file) for file in files_under(folder))

@@ -87,12 +87,14 @@ def test_the_demo_runs_and_then_serves_the_examples_in_the_docs(tmp_path):
     port, output = free_port(), tmp_path / "output"
     env = environment(database_url="postgresql://ignored") | {"COLUMNS": "500"}
     with output.open("w") as file:
-        demo = psutil.Popen(["cotea", "demo", "--serve", f"--port={port}"], env=env, stdout=file)
+        command = ["cotea", "demo", "--serve", f"--port={port}"]
+        demo = psutil.Popen(command, env=env, stdout=file, cwd=tmp_path)
     try:
         eventually(lambda: "Ctrl-C" in output.read_text() or demo.poll() is not None, timeout=600)
         text = output.read_text()
         assert re.search(r"student\W+\d+\.\d\W+\d+\.\d\W+\d+\.\d", text)
         assert re.search(r"optdigits/test/\S+ is a \d", text)
+        assert "<html" in (tmp_path / "demo-report.html").read_text()
         data = Path(re.search(r"with the images in (.*)\.\n", text)[1])
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as http:
             try_the_examples(http, next(data.glob("optdigits/test/*/*")))
