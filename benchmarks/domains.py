@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cotea_core.data.access import DataAccess
+from cotea_core.data.splits import field_of
 from cotea_core.data.survey import survey_manifests
 from cotea_core.spec import JobSpec
 
@@ -65,9 +66,9 @@ def _read(domain: Domain) -> tuple[ByClass, ByClass]:
     spec = JobSpec.model_validate({"source": paths, "target": {"train": paths["train"]}})
     survey = survey_manifests(spec, DataAccess())
     survey.problems.raise_if_any()
-    classes, splits = survey.match.classes, []
-    for split, indices in survey.match.indices.items():
-        images = defaultdict(list)
+    classes, splits = survey.classes, []
+    for split in ("source_train", "source_test")[: 2 if domain.test else 1]:
+        images, indices = defaultdict(list), survey.annotator.indices[field_of(split)]
         for record in survey.listings[split].records:
             images[classes[indices[record.label or ""]]].append(record.image)
         splits.append({name: sorted(images[name]) for name in classes})

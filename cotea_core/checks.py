@@ -18,7 +18,7 @@ def check_job(spec: JobSpec, access: DataAccess, models: Mapping[str, Path]) -> 
     check_networks(spec)
     survey = survey_manifests(spec, access)
     survey.problems.raise_if_any()
-    check_stored_teachers(spec, survey.match.classes, models)
+    check_stored_teachers(spec, survey.classes, models)
 
 
 def check_networks(spec: JobSpec) -> None:

@@ -5,10 +5,9 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from cotea_core.data import sizes
 from cotea_core.data.access import DataAccess
 from cotea_core.data.images import Size
-from cotea_core.data.sizes import longest_side_within
+from cotea_core.data.sizes import longest_side_within, typical_size
 from cotea_core.methods.catalog import UDA_METHODS
 from cotea_core.networks.architecture import Architecture
 from cotea_core.networks.backbones import fit_backbone
@@ -74,7 +73,7 @@ def architecture_for(spec: JobSpec, role: Role, typical: Size = _NOMINAL_SIZE) -
 
 def architectures_for(spec: JobSpec, access: DataAccess) -> dict[Role, Architecture]:
     """Both roles' networks, fitted to the job's images."""
-    typical = sizes.typical_size(spec, access) if spec.task == "segmentation" else _NOMINAL_SIZE
+    typical = typical_size(spec, access) if spec.task == "segmentation" else _NOMINAL_SIZE
     return {role: architecture_for(spec, role, typical) for role in get_args(Role)}
 
 
@@ -90,7 +89,9 @@ def make_plan(
         images = source_images if spec.preset == "paper" else max(source_images, target_images)
         steps = preset.steps_for(images, training.batch_size or preset.recipe.batch_size)
         chosen = training.model_dump(include=set(Recipe.model_fields), exclude_none=True)
-        rate = preset.recipe.learning_rate * (preset.student_rate if role == "student" else 1)
+        rate = preset.recipe.learning_rate
+        if role == "student":
+            steps, rate = round(steps * preset.student_steps), rate * preset.student_rate
         recipe = preset.recipe.model_copy(update={"steps": steps, "learning_rate": rate, **chosen})
         return RolePlan(architecture=architectures[role], recipe=recipe)
 

@@ -45,6 +45,8 @@ class Preset(BaseModel, frozen=True):
     epochs: int
     student_rate: float = 1.0
     """The student's learning rate, as a share of the teachers'."""
+    student_steps: float = 1.0
+    """The student's steps, as a share of the teachers'."""
     live_teachers: bool = False
     """Teachers see the student's augmented images. Otherwise their outputs are computed once."""
     student_starts_from_teacher: bool = False
@@ -109,10 +111,10 @@ _CLASSIFICATION: dict[PresetName, Preset] = {
 }
 
 _DECODER_RECIPE = Recipe(
-    steps=400,
+    steps=1000,
     batch_size=8,
     optimiser="adamw",
-    learning_rate=3e-3,
+    learning_rate=2e-3,
     weight_decay=0.05,
     decay="cosine",
     crop=12,
@@ -128,6 +130,7 @@ _SEGMENTATION: dict[PresetName, Preset] = {
         recipe=_DECODER_RECIPE,
         epochs=10,
         student_rate=0.25,
+        student_steps=0.4,
         student_starts_from_teacher=True,
     ),
     "finetune": Preset(

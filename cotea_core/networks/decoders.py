@@ -49,12 +49,16 @@ class LightDecoder(nn.Module):
     The pixels are worked on in blocks of 2×2, which loses none and is a quarter of the work.
     """
 
+    mean: Tensor
+    scale: Tensor
+
     def __init__(self, width: int, cell: int, classes: int) -> None:
         super().__init__()
         self.cell = cell
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
         self.meaning = nn.Sequential(
-            nn.BatchNorm2d(width, affine=False),
-            nn.Dropout(0.1),
+            nn.Dropout2d(0.1),
             nn.Conv2d(width, _CELL_WIDTH, 1),
             nn.GELU(),
         )
@@ -71,9 +75,15 @@ class LightDecoder(nn.Module):
         )
         self.classify = nn.Conv2d(_DETAIL_WIDTH, 4 * classes, 1)
 
+    def standardise_for(self, cells: Tensor) -> None:
+        """Once, on the source. Each domain's own would take a new class mix for a shift."""
+        spread, mean = torch.std_mean(unpack_cells(cells, self.cell)[0].flatten(0, 2), 0)
+        self.mean.copy_(mean)
+        self.scale.copy_(1 / (spread + spread.mean() / 10 + 1e-6))
+
     def forward(self, cells: Tensor) -> Tensor:
         features, pixels = unpack_cells(cells, self.cell)
-        meaning = self.meaning(features.contiguous().permute(0, 3, 1, 2))
+        meaning = self.meaning(((features - self.mean) * self.scale).permute(0, 3, 1, 2))
         guide = self.guide(meaning + self.context(meaning))
         guide = F.interpolate(guide, scale_factor=self.cell // 2, mode="bilinear")
         detail = guide + self.edges(local_contrast(pixels, self.cell))

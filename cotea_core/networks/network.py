@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -9,12 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from cotea_core.hardware import mixed_precision
+from cotea_core.hardware import mixed_precision, place
 from cotea_core.networks.architecture import Architecture
 from cotea_core.networks.backbones import cut_backbone
 from cotea_core.networks.decoders import Aspp, LightDecoder
 
 NECK_WIDTH = 256
+_SETTLING_IMAGES = 16
 
 
 class Output(NamedTuple):
@@ -45,6 +47,12 @@ class Network(nn.Module):
         features = self.neck(self.embed(inputs))
         return Output(features, self.head(features))
 
+    def settle_on(self, source: Iterator[Tensor]) -> None:
+        """Takes the measure of frozen features, from the first chunks of the `source`."""
+        for layer in self.neck.modules():
+            if isinstance(layer, _Standardise) and isinstance(self.body, nn.Identity):
+                layer.centre.copy_(next(source).mean(0))
+
 
 class Segmenter(Network):
     """Gives logits N×K×H×W, for as many pixels as its inputs cover."""
@@ -56,6 +64,14 @@ class Segmenter(Network):
         with mixed_precision(inputs.device):
             features = self.body(inputs)
             return Output(features, self.head(features))
+
+    @torch.no_grad()
+    def settle_on(self, source: Iterator[Tensor]) -> None:
+        if isinstance(self.head, LightDecoder):
+            images = list(islice(source, _SETTLING_IMAGES))
+            place(self, images[0].device).eval()
+            self.head.standardise_for(torch.cat([self.embed(each) for each in images]))
+            self.train()
 
 
 def forward_together(network: nn.Module, *parts: Tensor) -> list[Output]:
@@ -107,12 +123,6 @@ class _Standardise(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return F.rms_norm(features - self.centre, features.shape[-1:], eps=1e-12)
-
-
-def centre_on(network: Network, embeddings: Tensor) -> None:
-    for layer in network.neck.modules():
-        if isinstance(layer, _Standardise):
-            layer.centre.copy_(embeddings.mean(0))
 
 
 def build_network(

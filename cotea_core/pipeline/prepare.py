@@ -1,13 +1,7 @@
 """The `prepare` stage: every image is read once, and run through whatever is frozen."""
 
-from contextlib import nullcontext
-
-import torch
-
-from cotea_core.data.cache import TrunkCache
-from cotea_core.data.encoder import Encoder
-from cotea_core.data.prepare import prepare_data
-from cotea_core.pipeline.encoders import StoredModelEncoder, encoder_for
+from cotea_core.pipeline.encoders import StoredModelEncoder
+from cotea_core.pipeline.encoding import encode_data
 from cotea_core.pipeline.folders import ModelFolder, ModelNotes, Preparation, PreparedFolder
 from cotea_core.pipeline.stage import Stage
 from cotea_core.plan import Role, architectures_for, make_plan, suited_to_thumbnails
@@ -26,26 +20,14 @@ def prepare(stage: Stage) -> None:
     }
     roles: tuple[Role, ...] = ("student",) if len(stored) == 2 else ("teachers", "student")
     architectures = architectures_for(spec, context.access)
-    trunks = {role: encoder_for(architectures[role], stage.device) for role in roles}
-    encoders: list[Encoder] = [*trunks.values(), *stored.values()]
-    folder = context.cache_folder
-    with TrunkCache(folder, context.cache_bytes) if folder else nullcontext() as cache:
-        prepare_data(
-            spec,
-            context.access,
-            list({encoder.name: encoder for encoder in encoders}.values()),
-            stage.output,
-            cache=cache,
-            threads=torch.get_num_threads(),
-            progress=stage.progress.advance,
-        )
+    encoders = encode_data(stage, spec, {r: architectures[r] for r in roles}, stored.values())
 
     prepared = PreparedFolder(stage.output, TASKS[spec.task])
     splits = prepared.data.summary.splits
     plan = make_plan(
         spec, architectures, splits["source_train"].images, splits["target_train"].images
     )
-    prepared.write(Preparation(plan=plan, encoders={r: e.name for r, e in trunks.items()}))
+    prepared.write(Preparation(plan=plan, encoders=encoders))
     for domain, encoder in stored.items():
         _write_stored_teacher(prepared, domain, encoder)
 

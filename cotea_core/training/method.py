@@ -7,7 +7,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from cotea_core.networks.architecture import Architecture
-from cotea_core.networks.network import Network, build_network, centre_on
+from cotea_core.networks.network import Network, build_network
 from cotea_core.tasks.table import Task
 from cotea_core.training.batches import Batch, Samples, TrainingData
 
@@ -47,12 +47,8 @@ class Setup:
             self.architecture, self.classes, pretrained=self.pretrained, bottleneck=bottleneck
         )
         # Methods that find the target's clusters themselves do worse on centred features.
-        if (
-            self.architecture.trainable_blocks == 0
-            and self.architecture.neck == "mlp"
-            and not bottleneck
-        ):
-            centre_on(network, next(self.data.source.plain()))
+        if self.pretrained and not bottleneck:
+            network.settle_on(self.data.source.plain())
         return network
 
 

@@ -93,7 +93,7 @@ def test_cdtrans_cross_stream_asks_the_target_with_the_sources_queries():
         torch.nn.init.normal_(block.attn.qkv.weight, std=0.2)
     source, target = batch.source.inputs, batch.target.inputs
     last = []
-    with network.body.blocks[-1].register_forward_hook(lambda *call: last.append(call[-1])):
+    with network.body.norm.register_forward_pre_hook(lambda _, given: last.append(given[0][:, -1])):
         three_streams(network, source, target)
 
     def heads(block, tokens):
@@ -107,7 +107,7 @@ def test_cdtrans_cross_stream_asks_the_target_with_the_sources_queries():
         cross = cross + block.ls1(block.attn.proj(attended.transpose(1, 2).flatten(2)))
         cross = cross + block.ls2(block.mlp(block.norm2(cross)))
         source, target = block(source), block(target)
-    assert_close(last[0], torch.cat([source, target, cross]), atol=1e-4, rtol=1e-4)
+    assert_close(last[0], torch.cat([source, target, cross])[:, 0], atol=1e-4, rtol=1e-4)
 
 
 def test_cdtrans_pairs_each_image_with_its_nearest():

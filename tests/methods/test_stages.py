@@ -97,9 +97,9 @@ def test_trains_resumes_to_the_same_weights_and_exports(name, job, tmp_path):
     inputs["student"] = run("student", spec, inputs, tmp_path / "student")
     exported = run("export", spec, inputs, tmp_path / "export")
     bundle = Bundle(exported / BUNDLE_FOLDER, torch.device("cpu"))
-    logits = bundle.logits(np.zeros((2, SIDE, SIDE, 3), np.uint8))
+    logits = bundle.outputs(np.zeros((2, SIDE, SIDE, 3), np.uint8))
     assert logits.shape == (2, CLASSES)
-    assert logits.isfinite().all()
+    assert np.isfinite(logits).all()
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)

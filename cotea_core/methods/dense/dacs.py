@@ -48,7 +48,7 @@ class Dacs(Method):
         follow(self.teacher, self.network, clock.step, self.params.teacher_decay)
         # BatchNorm goes on using each batch's statistics.
         for layer in self.teacher.modules():
-            if isinstance(layer, torch.nn.Dropout):
+            if isinstance(layer, torch.nn.Dropout2d):
                 layer.eval()
         confidence, labels = self.teacher(batch.target.inputs).logits.softmax(1).max(1)
         return PseudoLabels(labels, (confidence >= self.params.threshold).float().mean())
