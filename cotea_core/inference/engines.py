@@ -43,7 +43,7 @@ class Engine:
 
     def _compile(self, inputs: np.ndarray) -> OpenVinoEngine:
         in_int8, traced = self._runtime.precision == "int8", list[Tensor]()
-        module = _FromAnyType(quantise(self._module, self._scales) if in_int8 else self._module)
+        module = quantise(self._module, self._scales) if in_int8 else self._module
         with module.register_forward_hook(lambda *call: traced.append(call[-1])):
             graph = trace(module, torch.tensor(inputs[:1]), folded=False)
         engine = OpenVinoEngine(graph, self._runtime, self._threads)
@@ -55,13 +55,3 @@ class Engine:
         ):
             raise Untraceable("The compiled network computes something else.")
         return engine
-
-
-class _FromAnyType(nn.Module):
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        output: Tensor = self.module(inputs.float())
-        return output
