@@ -206,6 +206,9 @@ def _add_models(remote: Command) -> None:
     imported.add_argument("--name", help="your own label for it")
     imported.add_argument("--alias", metavar="NAME", help="point this alias to it")
 
+    upload = remote("upload", "stored:upload", "Upload data, for jobs that name it by its id.")
+    upload.add_argument("path", type=Path, metavar="PATH", help="a folder, a zip or a tar")
+    upload.add_argument("--name", help="your own label for it (default: its name)")
     _add_limit(remote("uploads", "stored:uploads", "List uploaded data."))
     delete = remote("delete", "stored:delete", "Delete jobs, evaluations, models or uploads.")
     delete.add_argument("ids", nargs="+", metavar="ID")

@@ -1,7 +1,7 @@
 """The files on this machine that some manifests need, laid out as one upload."""
 
 # A Path for each of a million files would take longer than sending them.
-# ruff: noqa: PTH
+# ruff: noqa: PTH100, PTH109, PTH110, PTH112, PTH117, PTH120, PTH206
 
 import os
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,7 @@
 """Whose a manifest's paths are: this machine's if they exist here, and otherwise the server's."""
 
 # Users' paths stay text: a Path would take the slash out of `s3://`, and raise for a long name.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH111, PTH118
 
 import os
 from collections.abc import Callable

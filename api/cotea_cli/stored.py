@@ -1,10 +1,22 @@
-"""`cotea uploads` and `delete`."""
+"""`cotea upload`, `uploads` and `delete`."""
 
 from rich.filesize import decimal
 
+from cotea_cli.bars import transfer_bar
 from cotea_cli.remote import Call, kind_of, remote
 from cotea_cli.wording import moment
 from cotea_core.errors import CoteaError
+from cotea_jobs.text import printable
+
+
+@remote
+def upload(call: Call) -> None:
+    path = call.options.path
+    name = call.options.name or printable(path.resolve().name)
+    with transfer_bar(call.terminal, "Uploading") as progress:
+        dataset = call.client.upload(path, name, progress)
+    call.terminal.json(dataset)
+    call.terminal.say(dataset.id)
 
 
 @remote
