@@ -1,6 +1,6 @@
 """How the data layer scales: a manifest of DomainNet's size, and `prepare` on ever more images.
 
-    python -m benchmarks.data_scale [--rows 400000] [--images 2000 6000 20000]
+    python -m benchmarks.data_scale [--rows 400000] [--images 2000 6000 20000] [--masks 200 2000]
 
 The data is synthetic. Each measurement runs in a fresh process, whose peak memory is reported.
 """
@@ -14,20 +14,25 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from cotea_core.cpu import share_cores_politely
 from cotea_core.data.access import DataAccess
+from cotea_core.data.images import Size
+from cotea_core.data.prepare import prepare_data
+from cotea_core.data.splits import SplitName
 from cotea_core.data.survey import survey_manifests
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
 
 DOMAINNET_CLASSES = 345
 IMAGE_CLASSES = 10
+FRAME = (2048, 1024)
 BUCKET = "s3://bucket"
 
 # For each format: its file, its header, and a row from a path, a class's name and its number.
@@ -66,6 +71,46 @@ def write_images(root: Path, start: int, stop: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         noise = np.random.default_rng(index).integers(256, size=(16, 16, 3), dtype=np.uint8)
         Image.fromarray(noise).resize((128, 128)).save(folder / f"{index}.jpg")
+
+
+def write_scenes(root: Path, start: int, stop: int) -> None:
+    """Masks of Cityscapes' size. The images are blank JPEGs, so that the masks' cost shows."""
+    for folder in ("images", "masks"):
+        (root / "scenes" / folder).mkdir(parents=True, exist_ok=True)
+    for index in range(start, stop):
+        rng, mask = np.random.default_rng(index), Image.new("L", FRAME, 255)
+        for value in rng.integers(19, size=60).tolist():
+            corners = rng.uniform((0, 0), FRAME) + rng.normal(0, 200, (8, 2))
+            ImageDraw.Draw(mask).polygon(corners.ravel().tolist(), value)
+        mask.save(root / f"scenes/masks/{index}.png", compress_level=1)
+        Image.new("L", FRAME).save(root / f"scenes/images/{index}.jpg", comment=str(index))
+
+
+class Thumbnails:
+    name, cacheable = "thumbnails", False
+
+    def size(self, split: SplitName) -> Size:
+        return 8, 8
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        return pixels
+
+
+def reading_masks(root: Path, threads: int) -> Work:
+    target = {"items": [{"image": "scenes/images/0.jpg"}]}
+    spec = JobSpec.model_validate(
+        {"task": "segmentation", "source": {"train": "scenes"}, "target": {"train": target}}
+    )
+    output = Path(mkdtemp(dir=root))
+    return lambda: prepare_data(
+        spec,
+        DataAccess(root),
+        [Thumbnails()],
+        output,
+        cache=None,
+        threads=threads,
+        progress=lambda _: None,
+    )
 
 
 def parsing(root: Path, file: str) -> Work:
@@ -118,10 +163,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rows", type=int, default=400_000, help="0 skips the manifests")
     parser.add_argument("--images", type=int, nargs="*", default=[2_000, 6_000, 20_000])
+    parser.add_argument("--masks", type=int, nargs="*", default=[200, 2_000])
     parser.add_argument("--preset", default="fast")
     parser.add_argument("--backbone", default="resnet18.tv_in1k")
     parser.add_argument("--image-size", type=int, default=32)
-    parser.add_argument("--threads", type=int, help="every core by default")
+    parser.add_argument("--threads", type=int, help="every core by default; for masks, one")
     options = parser.parse_args()
 
     print(f"{'':<18}{'count':>9}{'wall s':>9}{'CPU s':>9}{'CPU ms each':>13}{'peak MB':>9}")
@@ -137,6 +183,9 @@ def main() -> None:
             set_up = partial(preparing, root, root / f"cache-{images}", options)
             report("prepare", images, set_up)
             report("prepare again", images, set_up)
+        for written, masks in pairwise([0, *sorted(options.masks)]):
+            write_scenes(root, written, masks)
+            report("2048x1024 masks", masks, partial(reading_masks, root, options.threads or 1))
 
 
 if __name__ == "__main__":

@@ -53,7 +53,9 @@ def match_classes(
     match = ClassMatch()
     if given:
         match.classes = list(given)
-        numbered = _number_given_classes(given, labels.values(), match.warnings)
+        # A test set must not change how the source is read.
+        numbering = [source] if source.numbers else labels.values()
+        numbered = _number_given_classes(given, numbering, match.warnings)
     else:
         spellings = {source.folder_names.get(label, label) for label in source.first_records}
         match.classes = sorted(spellings, key=natural_order)
@@ -92,7 +94,8 @@ def check_class_list(classes: list[str], given: bool, limit: int, problems: Prob
         problems.add(job_field, [problem_at("too_many_classes", cause, None)])
         return False
     if len(classes) < 2:
-        cause = f"The only class is {quoted(classes) or 'the ignored one'}. Give images of two classes or more."
+        found = f"The only class is {classes[0]!r}" if classes else "There is no class"
+        cause = f"{found}. Give images of two classes or more."
         problems.add(job_field, [problem_at("too_few_classes", cause, None)])
     alike = defaultdict(list)
     for name in classes:

@@ -34,7 +34,7 @@ def read_manifest(
     problems: Problems,
     tick: Callable[[], None] = lambda: None,
     *,
-    task: str = "classification",
+    task: str,
 ) -> Listing | None:
     """The split's records, or None if a fault spoils them all. Faults go to `problems`.
 

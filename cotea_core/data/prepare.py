@@ -1,22 +1,20 @@
 """From a job's manifests to arrays on disk."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from cotea_core.data.access import DataAccess
-from cotea_core.data.annotators import ANNOTATORS
 from cotea_core.data.cache import TrunkCache
 from cotea_core.data.census import Entry
 from cotea_core.data.encoder import Encoder
 from cotea_core.data.images import LOADER_VERSION
 from cotea_core.data.prepared import PreparedWriter
-from cotea_core.data.scan import BATCH_SIZE, Pixels, Request, scan_data
-from cotea_core.data.splits import UNLABELLED, SplitName
+from cotea_core.data.scan import Pixels, Request, scan_data
+from cotea_core.data.splits import SplitName
 from cotea_core.spec import JobSpec
 
 Rows = dict[bytes, np.ndarray]
@@ -38,24 +36,10 @@ def prepare_data(
     `progress` is called at least once a batch, and may raise to stop the work.
     """
     writer = PreparedWriter(output)
-    share = ANNOTATORS[spec.task].loading_share
-    consumer = _Encoding(encoders, cache, writer).request
-    scan = scan_data(spec, access, consumer, threads, lambda done: progress(done * (1 - share)))
+    scan = scan_data(
+        spec, access, _Encoding(encoders, cache, writer).request, threads, progress, writer
+    )
     scan.problems.raise_if_any()
-    annotator = scan.survey.annotator
-    total = sum(len(entries) for split, entries in scan.entries.items() if split != UNLABELLED)
-    written = count(1)
-
-    def truths(entries: Sequence[Entry]) -> Iterator[np.ndarray]:
-        for entry in entries:
-            yield annotator.truth(entry.annotation)
-            if (done := next(written)) % BATCH_SIZE == 0 or done == total:
-                progress(1 - share * (1 - done / total))
-
-    for split, entries in scan.entries.items():
-        writer.write_origins(split, entries, scan.survey.listing_of(split).options.dataset)
-        if split != UNLABELLED:
-            annotator.write(writer, split, truths(entries))
     writer.finish(scan.summary)
 
 

@@ -13,11 +13,12 @@ from cotea_core.data.access import Area, DataAccess
 from cotea_core.data.annotators.base import Inspected
 from cotea_core.data.census import UNANNOTATED, Entry, describe
 from cotea_core.data.images import Size, load_sizes, read_file
+from cotea_core.data.prepared import PreparedWriter
 from cotea_core.data.problems import Problems, problem_at, quoted
 from cotea_core.data.readers.records import Record
 from cotea_core.data.splits import SPLITS, UNLABELLED, SplitName, field_of
 from cotea_core.data.summary import DataSummary
-from cotea_core.data.survey import Survey, survey_manifests
+from cotea_core.data.survey import survey_manifests
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.spec import JobSpec
 
@@ -42,11 +43,9 @@ Consumer = Callable[[SplitName, Sequence[Entry]], Request]
 
 
 class Scan(NamedTuple):
-    entries: dict[SplitName, list[Entry]]
     summary: DataSummary
     problems: Problems
     skipped: Problems
-    survey: Survey
 
 
 def scan_data(
@@ -55,11 +54,15 @@ def scan_data(
     consumer: Consumer,
     threads: int,
     progress: Callable[[float], None],
+    writer: PreparedWriter | None = None,
 ) -> Scan:
-    """Hashes every file, fixes the splits, and decodes in order of content for `consumer`."""
+    """Hashes every file, fixes the splits, and decodes in order of content for `consumer`.
+
+    If all is well, `writer` gets the names and the annotations.
+    """
     pool = ThreadPoolExecutor(threads, thread_name_prefix="decode")
     try:
-        return _Scanner(spec, access, pool, threads, progress).run(consumer)
+        return _Scanner(spec, access, pool, threads, progress).run(consumer, writer)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -87,6 +90,7 @@ class _Scanner:
     ) -> None:
         self._spec = spec
         self._pool = pool
+        self._threads = threads
         self._batches_ahead = 2 + threads // BATCH_SIZE
         self._progress = progress
         self._survey = survey_manifests(spec, access, partial(progress, 0.0))
@@ -97,7 +101,7 @@ class _Scanner:
         self._images = sum(len(listing.records) for listing in self._survey.listings.values())
         self._fraction = 0.0
 
-    def run(self, consumer: Consumer) -> Scan:
+    def run(self, consumer: Consumer, writer: PreparedWriter | None) -> Scan:
         entries = {split: self._gather(split, consumer) for split in self._survey.listings}
         if self._spec.source.test is None and (source := entries.get("source_train")) is not None:
             held_out = self._annotator.hold_out(source, self._spec.seed)
@@ -114,8 +118,11 @@ class _Scanner:
             ledger.add(field_of(split), found)
         if not self._problems:
             self._check_what_is_left(entries)
+        if writer and not self._problems:
+            for split, each in entries.items():
+                self._write(split, each, writer)
         self._progress(1.0)
-        return Scan(entries, self._summarise(entries), self._problems, self._skipped, self._survey)
+        return Scan(self._summarise(entries), self._problems, self._skipped)
 
     def _gather(self, split: SplitName, consumer: Consumer) -> list[Entry]:
         """The split's images with their annotations, in order of content."""
@@ -163,14 +170,14 @@ class _Scanner:
                     self._note_unreadable(split, record.image, result)
                 else:
                     found.append(result)
-            self._advance(_HASHING_SHARE * len(batch))
+            self._advance(self._shares(split)[0] * len(batch))
         return found
 
     def _decode(
         self, split: SplitName, entries: list[Entry], consumer: Consumer, *, deliver: bool
     ) -> list[Entry]:
         """Returns the entries that could be read."""
-        origin = split if split in self._survey.listings else "source_train"
+        origin = self._origin(split)
         area = self._survey.listings[origin].area
 
         def start(batch: Sequence[Entry]) -> tuple[Sequence[Entry], Request, list[Future[Pixels]]]:
@@ -179,6 +186,7 @@ class _Scanner:
             return batch, request, [self._pool.submit(_load, area, *pair) for pair in pairs]
 
         readable = []
+        hashing, writing = self._shares(split)
         started = map(start, _batches(entries))
         for batch, request, tasks in _running_ahead(started, self._batches_ahead):
             images: list[Pixels | None] = []
@@ -192,8 +200,30 @@ class _Scanner:
             doomed = self._problems or (self._unreadable and not self._spec.skip_unreadable)
             if deliver and not doomed:
                 request.receive(images)
-            self._advance((1 - _HASHING_SHARE) * len(batch))
+            self._advance((1 - hashing - writing) * len(batch))
         return readable
+
+    def _write(self, split: SplitName, entries: list[Entry], writer: PreparedWriter) -> None:
+        def truths() -> Iterator[np.ndarray]:
+            tasks = (self._pool.submit(self._annotator.truth, each.annotation) for each in entries)
+            for count, task in enumerate(_running_ahead(tasks, self._threads), 1):
+                yield task.result()
+                if count % BATCH_SIZE == 0:
+                    self._advance(self._annotator.share * BATCH_SIZE)
+
+        upload = self._survey.listings[self._origin(split)].options.dataset
+        writer.write_origins(split, entries, upload)
+        if split != UNLABELLED:
+            self._annotator.write(writer, split, truths())
+
+    def _origin(self, split: SplitName) -> SplitName:
+        """Held-out images are listed by the source."""
+        return split if split in self._survey.listings else "source_train"
+
+    def _shares(self, split: SplitName) -> tuple[float, float]:
+        """Of an image's time, before it is decoded and after."""
+        annotation = 0.0 if split == UNLABELLED else self._annotator.share
+        return _HASHING_SHARE + annotation, annotation
 
     def _note_unreadable(self, split: SplitName, name: str, error: CoteaError) -> None:
         problem = (

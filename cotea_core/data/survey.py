@@ -22,14 +22,6 @@ class Survey:
         """Empty if only the masks can tell."""
         return self.annotator.classes
 
-    @property
-    def match(self) -> Annotator:
-        return self.annotator
-
-    def listing_of(self, split: SplitName) -> Listing:
-        """Held-out images are the source's."""
-        return self.listings.get(split) or self.listings["source_train"]
-
 
 def survey_manifests(
     spec: JobSpec, access: DataAccess, tick: Callable[[], None] = lambda: None

@@ -35,8 +35,8 @@ class Annotator(ABC):
 
     unit: ClassVar[Unit]
     """What a class's amount counts."""
-    loading_share: ClassVar[float]
-    """About how much of the time of preparing goes to `truth`."""
+    share: ClassVar[float]
+    """About how much of an image's time goes to opening its annotation once."""
 
     def __init__(self, given: Sequence[str] | None, problems: Problems, title: str) -> None:
         """`given` is the class list, if there is one already, and `title` its name in messages."""

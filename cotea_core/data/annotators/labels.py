@@ -21,7 +21,7 @@ _OTHER_TASK = 'To learn from masks, set "task": "segmentation".'
 
 class LabelAnnotator(Annotator):
     unit = "images"
-    loading_share = 0.0
+    share = 0.0
 
     def check(self, listing: Listing, *, complete: bool) -> Iterator[Problem]:
         records, path = listing.records, listing.options.path

@@ -15,7 +15,7 @@ from cotea_core.data.classes import check_class_list
 from cotea_core.data.images import Size, read_file, upright_size
 from cotea_core.data.labels import IGNORE
 from cotea_core.data.listing import Listing, problem_of
-from cotea_core.data.masks.matching import MaskClasses, MaskSet, declared_classes
+from cotea_core.data.masks.matching import MaskClasses
 from cotea_core.data.masks.stored import MaskFacts, read_mask
 from cotea_core.data.prepared import PreparedWriter
 from cotea_core.data.problems import error_at, problem_at
@@ -41,7 +41,7 @@ class _Mask(NamedTuple):
 
 class MaskAnnotator(Annotator):
     unit = "pixels"
-    loading_share = 0.05
+    share = 0.05
 
     def check(self, listing: Listing, *, complete: bool) -> Iterator[Problem]:
         records = listing.records
@@ -66,7 +66,7 @@ class MaskAnnotator(Annotator):
         self._masks: dict[bytes, _Mask] = {}
         title = self._title
         if not self._given and (source := listings.get(SOURCE_FIELD)):
-            self.classes = declared_classes(source.legend, source.options.ignore_values)
+            self.classes = source.legend.classes
             if self.classes:
                 title = f"the classes of {source.legend.title}"
         self._matcher: MaskClasses | None = None
@@ -92,7 +92,7 @@ class MaskAnnotator(Annotator):
         listing = self._listings[field]
         self._problems.add(field, (each.fault for each in inspected if each.fault))
         masks = {_name_of(each.record): each.mask for each in inspected if each.mask}
-        indices = self._match(field, MaskSet(masks, listing.legend, listing.options.ignore_values))
+        indices = self._match(field, masks)
         annotations = []
         for record, mask, _ in inspected:
             name = _name_of(record)
@@ -125,12 +125,12 @@ class MaskAnnotator(Annotator):
     def write(self, writer: PreparedWriter, split: SplitName, truths: Iterable[np.ndarray]) -> None:
         writer.write_masks(split, truths)
 
-    def _match(self, field: str, found: MaskSet) -> dict[str, list[int]]:
+    def _match(self, field: str, masks: dict[str, MaskFacts]) -> dict[str, list[int]]:
         matcher, inferring = self._matcher, not self.classes
-        if not matcher or not found.masks or (inferring and field != SOURCE_FIELD):
+        if not matcher or not masks or (inferring and field != SOURCE_FIELD):
             return {}
         try:
-            indices, problems, warnings = matcher.match(found)
+            indices, problems, warnings = matcher.match(masks, self._listings[field].legend)
         except CoteaError as error:
             self._problems.add(field, error.problems)
             return {}

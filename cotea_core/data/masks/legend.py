@@ -21,6 +21,16 @@ class Legend:
     """Whether the job's `classes` may give the values other names."""
     exhaustive: bool = False
     """Whether a stored number or colour that it does not list is an error."""
+    ignored: frozenset[int] | None = None
+    """The values that the job says to ignore, if it speaks of any."""
+
+    @property
+    def named_values(self) -> list[int]:
+        return [value for value in self.names if value not in (self.ignored or ())]
+
+    @property
+    def classes(self) -> list[str]:
+        return list(dict.fromkeys(self.names[value] for value in self.named_values))
 
 
 def packed(red: int, green: int, blue: int) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cotea_core.data.classes import ClassFinder
 from cotea_core.data.labels import IGNORE, number_of
 from cotea_core.data.masks.legend import VOID, Legend, colour_text, grey
+from cotea_core.data.masks.stored import MaskFacts
 from cotea_core.data.masks.values import (
     WHITES,
     Masks,
@@ -20,14 +21,8 @@ from cotea_core.data.problems import error_at, problem_at, quoted
 from cotea_core.errors import Problem
 
 _VALUES_IN_MESSAGE = 8
-
-
-class MaskSet(NamedTuple):
-    """The masks of one manifest."""
-
-    masks: Masks
-    legend: Legend
-    ignored: Collection[int] | None
+# Levels spread this far for the eye, as 0, 128 and 255, seldom mean the last to be ignored.
+_SPREAD_LEVEL = 32
 
 
 class Matched(NamedTuple):
@@ -35,11 +30,6 @@ class Matched(NamedTuple):
     """For each mask without a problem, the class index of each of its codes."""
     problems: list[Problem]
     warnings: list[str]
-
-
-def declared_classes(legend: Legend, ignored: Collection[int] | None) -> list[str]:
-    names = (name for value, name in legend.names.items() if value not in (ignored or ()))
-    return list(dict.fromkeys(names))
 
 
 class MaskClasses:
@@ -55,13 +45,13 @@ class MaskClasses:
         self._by_colour: dict[int, int] = {}
         self._ignores_white = False
 
-    def match(self, found: MaskSet) -> Matched:
+    def match(self, masks: Masks, legend: Legend) -> Matched:
         """Raises for a fault that spoils all the masks."""
-        masks, legend, _ = found
-        if self._has_known_colours(found):
+        if self._has_known_colours(masks.values(), legend):
             known = self._by_colour
             return Matched({n: [known[c] for c in m.colours] for n, m in masks.items()}, [], [])
-        values, warnings = self._values(found), []
+        values = self._values(masks, legend)
+        warnings: list[str] = []
         present = present_values(values) - {VOID}
         if not self.classes:
             self.classes = [str(value) for value in sorted(present)]
@@ -74,41 +64,59 @@ class MaskClasses:
             if all(value in table for value in each)
         }
         if self._first is None:
-            self._learn(found, table, indices)
+            self._learn(masks, legend, table, indices)
         problems = [
-            self._unknown(name, found, values[name], table) for name in masks if name not in indices
+            self._unknown(name, masks[name], legend, values[name], table)
+            for name in masks
+            if name not in indices
         ]
-        return Matched(indices, problems, [*warnings, *_doubts(masks, indices)])
+        return Matched(indices, problems, [*warnings, *_doubts(masks, legend, present, indices)])
 
-    def _values(self, found: MaskSet) -> Values:
-        masks, legend, ignored = found
-        if not legend.exhaustive and len(self.classes) <= 2:
+    def _values(self, masks: Masks, legend: Legend) -> Values:
+        two_classes = len(self.classes) in (0, 2)
+        if legend.exhaustive:
+            return settle_white(stored_values(masks, legend), legend, two_classes=False)
+        if two_classes:
             refuse_soft_edges(masks)
         values = stored_values(masks, legend)
-        two_classes = len(self.classes) in (0, 2)
-        if two_classes and ignored is None and not legend.exhaustive:
-            present = present_values(values)
-            if self._first is None:
-                self._ignores_white = bool(present & WHITES) and not is_black_and_white(present)
-            elif self._ignores_white and is_black_and_white(present):
-                cause = (
-                    "The masks hold only 0 and 255, which in the source marks pixels to ignore. "
-                    "Set `ignore_values`: to [255] if it does here too, or to [] if it is a class."
-                )
-                raise error_at("ambiguous_mask", cause, next(iter(masks)))
-        return settle_white(values, legend, ignored, two_classes)
+        if legend.ignored is None:
+            self._check_white(present_values(values), next(iter(masks)))
+        return settle_white(values, legend, two_classes)
 
-    def _has_known_colours(self, found: MaskSet) -> bool:
+    def _check_white(self, present: set[int], example: str) -> None:
+        """Refuses masks of only 0 and 255 where that could mean either thing."""
+        if not is_black_and_white(present):
+            self._ignores_white |= self._first is None and bool(present & WHITES)
+        elif self._ignores_white and len(self.classes) == 2:
+            cause = (
+                "The masks hold only 0 and 255, which in the source marks pixels to ignore. "
+                "Set `ignore_values`: to [255] if it does here too, or to [] if it is a class."
+            )
+            raise error_at("ambiguous_mask", cause, example)
+        elif self._first is None and len(self.classes) > 2:
+            cause = (
+                f"The masks hold only 0 and 255, as for two classes, but {self._title} are "
+                f"{quoted(self.classes)}. List two `classes`, or, if 255 marks pixels to ignore, "
+                'set "ignore_values": [255].'
+            )
+            raise error_at("ambiguous_mask", cause, example)
+
+    def _has_known_colours(self, masks: Collection[MaskFacts], legend: Legend) -> bool:
         """Colours outlast the renumbering of a palette, and need their map only once."""
-        masks = found.masks.values()
-        if self._first is None or found.legend.colours or found.legend.exhaustive:
+        if self._first is None or legend.colours or legend.exhaustive:
             return False
-        needs_them = self._first.exhaustive or any(m.trimmed or m.kind == "colours" for m in masks)
-        known = all(colour in self._by_colour for mask in masks for colour in mask.colours)
-        return needs_them and known and found.ignored is None
+        if any(mask.kind == "colours" for mask in masks):
+            return all(self._by_colour.keys() >= set(mask.colours) for mask in masks)
+        return (
+            legend.ignored in (None, self._first.ignored)
+            and (self._first.exhaustive or any(mask.trimmed for mask in masks))
+            and all(len(self._by_colour.keys() & mask.colours) == len(mask.codes) for mask in masks)
+        )
 
     def _number(self, present: set[int], legend: Legend, warnings: list[str]) -> dict[int, int]:
         """The class of each value that has no name."""
+        if legend.renamable and len(legend.named_values) == len(self.classes):
+            return {value: index for index, value in enumerate(legend.named_values)}
         numbers = {number_of(name): index for index, name in enumerate(self.classes)}
         if None not in numbers and present <= numbers.keys():
             return {number: index for number, index in numbers.items() if number is not None}
@@ -138,8 +146,10 @@ class MaskClasses:
         )
         return dict(self._by_value) if renamed or not legend.names else named
 
-    def _learn(self, found: MaskSet, table: dict[int, int], indices: dict[str, list[int]]) -> None:
-        self._first = legend = found.legend
+    def _learn(
+        self, masks: Masks, legend: Legend, table: dict[int, int], indices: dict[str, list[int]]
+    ) -> None:
+        self._first = legend
         if legend.renamable:
             self._by_value = {value: index for value, index in table.items() if value != VOID}
         elif legend.exhaustive and legend.names and not self._given:
@@ -147,8 +157,8 @@ class MaskClasses:
         pairs = {
             pair
             for name, each in indices.items()
-            if found.masks[name].kind in ("palette", "gif", "colours")
-            for pair in zip(found.masks[name].colours, each, strict=True)
+            if masks[name].kind in ("palette", "gif", "colours")
+            for pair in zip(masks[name].colours, each, strict=True)
         }
         listed = dict(legend.colours)
         if legend.exhaustive:
@@ -158,9 +168,13 @@ class MaskClasses:
             self._by_colour = dict(pairs)
 
     def _unknown(
-        self, name: str, found: MaskSet, values: list[int | None], table: Mapping[int, int]
+        self,
+        name: str,
+        mask: MaskFacts,
+        legend: Legend,
+        values: list[int | None],
+        table: Mapping[int, int],
     ) -> Problem:
-        mask, legend = found.masks[name], found.legend
         strays = [at for at, value in enumerate(values) if value not in table]
         if unlisted := [at for at in strays if values[at] is None]:
             by_colour = mask.kind == "colours" or (legend.colours and mask.kind != "numbers")
@@ -189,13 +203,14 @@ def _some(texts: Sequence[str], at_most: int = _VALUES_IN_MESSAGE) -> str:
     return quoted(texts, at_most, show=str)
 
 
-def _doubts(masks: Masks, indices: Mapping[str, list[int]]) -> Iterator[str]:
+def _doubts(
+    masks: Masks, legend: Legend, present: set[int], indices: Mapping[str, list[int]]
+) -> Iterator[str]:
     if lossy := [name for name, mask in masks.items() if mask.kind == "lossy"]:
         yield f"JPEG masks were read as black and white, cut at mid-grey: {quoted(lossy, 3)}."
-    greys = {code for mask in masks.values() if mask.kind == "numbers" for code in mask.codes}
-    ignores_white = any(
-        masks[name].codes[-1] == 255 and each[-1] == IGNORE for name, each in indices.items()
+    ignores_white = legend.ignored is None and any(
+        (grey(255), IGNORE) in zip(masks[name].colours, each, strict=True)
+        for name, each in indices.items()
     )
-    # Levels spread for the eye, as 0, 128 and 255, seldom mean the last to be ignored.
-    if ignores_white and min(greys - {0, 255}, default=0) >= 32:
+    if ignores_white and min(present - {0}, default=0) >= _SPREAD_LEVEL:
         yield 'The value 255 was ignored. If it is a class, set "ignore_values": [].'

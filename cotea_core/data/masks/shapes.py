@@ -30,6 +30,8 @@ def draw(drawing: Drawing) -> np.ndarray:
 
 def _spans(shape: Any, size: Size) -> np.ndarray:
     """N x 2: where each stretch inside the shape starts and ends, counting down the columns."""
+    if not shape:
+        raise ValueError("it is empty")
     if isinstance(shape, dict):
         return _spans_of_runs(shape, size)
     polygons = shape if isinstance(shape[0], list) else [shape]

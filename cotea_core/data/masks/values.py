@@ -103,20 +103,19 @@ def _greys_are_values(masks: Masks, colours: set[int]) -> bool:
     )
 
 
-def settle_white(
-    values: Values, legend: Legend, ignored: Collection[int] | None, two_classes: bool
-) -> Values:
+def settle_white(values: Values, legend: Legend, two_classes: bool) -> Values:
     """White is the second class of black and white masks, and otherwise marks what to ignore.
 
     `two_classes` says whether the job could have just two.
     """
-    present = present_values(values)
-    named = WHITES & legend.names.keys()
-    changes = dict.fromkeys(WHITES - named if ignored is None else ignored, VOID)
-    changes |= {value: VOID for value in present if value < 0}
-    if two_classes and not named and is_black_and_white(present - set(ignored or ())):
-        changes |= dict.fromkeys(WHITES.difference(ignored or ()), 1)
-    elif two_classes and ignored is None and present - WHITES == {0, 1}:
+    present, ignored = present_values(values), legend.ignored or frozenset()
+    whites = WHITES - legend.names.keys() - ignored
+    changes = dict.fromkeys({value for value in present if value < 0} | ignored, VOID)
+    if two_classes and is_black_and_white(present - changes.keys()):
+        changes |= dict.fromkeys(whites, 1)
+    elif legend.ignored != frozenset():
+        changes |= dict.fromkeys(whites, VOID)
+    if two_classes and legend.ignored is None and present - WHITES == {0, 1}:
         _refuse_two_codings(values)
     return {
         name: [None if value is None else changes.get(value, value) for value in each]

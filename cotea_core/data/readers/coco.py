@@ -75,14 +75,14 @@ def _shapes(document: Any, name: str, reading: Reading) -> dict[str, list[tuple[
         return None
     if len({str(image["id"]) for image in document["images"]}) < len(document["images"]):
         raise error_at("invalid_row", "Several images have one id. Give each its own.", name)
+    if not any(annotation.get("segmentation") for annotation in document["annotations"]):
+        cause = "No annotation has a `segmentation`. Export polygons or masks, not boxes."
+        raise error_at("missing_mask", cause, name)
     values = _values(document["categories"], name, reading)
     shapes = defaultdict(list)
     for annotation in document["annotations"]:
         category, shape = annotation.get("category_id"), annotation.get("segmentation")
         which = f"Annotation {annotation.get('id', '')}".strip()
-        if not shape:
-            cause = f"{which} has no `segmentation`. Export polygons or masks, not boxes."
-            raise error_at("missing_mask", cause, name)
         if int(category) not in values:
             cause = f"{which} has the category {category}, which `categories` lacks. Add it."
             raise error_at("unknown_class", cause, name)

@@ -72,9 +72,8 @@ def read_driving_set(tree: Tree, reading: Reading) -> Iterator[Record]:
     ]
     # Training has no use for `train_extra`, and the published `test` masks are blank.
     present = {split for _, split, _ in frames}
-    splits = reading.take_splits(
-        present - {"train_extra"} or present, tree.name, present - {"test"}
-    )
+    offered = present if reading.options.split else present - {"train_extra"} or present
+    splits = reading.take_splits(offered, tree.name, present - {"test"})
     frames = [frame for frame in frames if frame[1] in splits]
     found = {
         ending: {stem for _, _, stem in frames if reading.area.find(stem + ending)}

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ _FILES = (
     "id2label.json",
 )
 _LEVELS_UP = 3
+_TITLE_LINES = 2
 _VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled", "unknown"})
 _ID_COLUMNS = ("trainid", "pixelvalue", "value", "id", "index", "classid", "labelid")
 _NAME_COLUMNS = ("name", "classname", "classnames", "class", "labelname", "label", "category")
@@ -50,29 +52,38 @@ class Row(NamedTuple):
 
 def find_legend(records: Sequence[Record], reading: Reading) -> Legend:
     """The job's colour map; or what the format says; or a file of classes nearby."""
-    if reading.options.colour_map:
-        return _from_option(reading.options.colour_map)
+    colour_map, ignored = reading.options.colour_map, reading.options.ignore_values
+    if colour_map:
+        return _from_option(colour_map, ignored or [])
+    legend = _own_legend(records, reading) or Legend()
+    if ignored is None:
+        return legend
+    return replace(legend, ignored=frozenset(legend.recoded.get(each, each) for each in ignored))
+
+
+def _own_legend(records: Sequence[Record], reading: Reading) -> Legend | None:
     masks = [record.mask for record in records if isinstance(record.mask, str)]
     if not masks or (reading.legend and not reading.legend.renamable):
-        return reading.legend or Legend()
+        return reading.legend
+    cityscapes = driving.legend_of(masks)
     for name in _nearby(masks, records[0].file, reading.area):
-        if (known := driving.legend_of(masks)) and not name.endswith(_CVAT_CITYSCAPES):
-            return known
+        if cityscapes and not name.endswith(_CVAT_CITYSCAPES):
+            continue
         if rows := _read_rows(name, reading):
             if not reading.classes and reading.role == "train":
                 _note_distant(name, reading)
             return legend_of(rows, name, renamable=True)
-    return driving.legend_of(masks) or reading.legend or Legend()
+    return cityscapes or reading.legend
 
 
 def legend_of(rows: Iterable[Row], title: str, *, renamable: bool) -> Legend:
     """Rows without a value count from 0."""
     names: dict[int, str] = {}
-    colours, recoded = {}, {}
+    colours = {}
     for count, (name, written, colour) in enumerate(rows):
         value = count if written is None else written
         if value < 0 or (value == IGNORE and class_key(name) in _VOID_NAMES):
-            recoded[value] = value = VOID
+            value = VOID
         elif names.setdefault(value, tidy(name)) != tidy(name):
             cause = f"The value {value} is both {names[value]!r} and {name!r}. Name it once."
             raise error_at("ambiguous_class", cause, title)
@@ -80,16 +91,20 @@ def legend_of(rows: Iterable[Row], title: str, *, renamable: bool) -> Legend:
             colours[colour] = value
     # A colour that stands for two classes tells nothing.
     distinct = len(set(colours.values()) - {VOID}) == len(names)
+    if names.keys() == {0, 255}:  # Two classes are 0 and 1, however they are stored.
+        names[1] = names.pop(255)
+        colours = {colour: min(value, 1) for colour, value in colours.items()}
     return Legend(
-        title, dict(sorted(names.items())), colours if distinct else {}, recoded, renamable
+        title, dict(sorted(names.items())), colours if distinct else {}, renamable=renamable
     )
 
 
-def _from_option(colour_map: Mapping[str, str | int | None]) -> Legend:
+def _from_option(colour_map: Mapping[str, str | int | None], ignored: list[int]) -> Legend:
     names = sorted(
         {tidy(each) for each in colour_map.values() if isinstance(each, str)}, key=natural_order
     )
-    colours, recoded = {}, {}
+    colours: dict[int, int] = {}
+    recoded = dict.fromkeys(ignored, VOID)
     for key, meaning in colour_map.items():
         value = names.index(tidy(meaning)) if isinstance(meaning, str) else meaning
         table, code = (recoded, int(key)) if key.isdecimal() else (colours, parse_colour(key))
@@ -131,9 +146,14 @@ def _read_rows(name: str, reading: Reading) -> list[Row]:
             return rows
         lines = [" ".join(cells) for cells in table]
     lines = [text for text in lines if not text.startswith("# ") and text != "__ignore__"]
+    if lines and column_key(lines[0]) in _NAME_COLUMNS:
+        lines.pop(0)
     for pattern in _LINES:
-        found = [match.groupdict() for text in lines if (match := pattern.fullmatch(text))]
-        if len(found) == len(lines):
+        matches = [pattern.fullmatch(text) for text in lines]
+        found = [match.groupdict() for match in matches if match]
+        # Lines of names alone have no such form, so only here can a title be told from a class.
+        titled = len(found) > 1 and all(matches[-len(found) :]) and pattern is not _LINES[-1]
+        if len(found) == len(lines) or (titled and len(lines) - len(found) <= _TITLE_LINES):
             rows = [
                 Row(each["name"], number_of(each.get("id") or ""), parse_colour(each.get("colour")))
                 for each in found

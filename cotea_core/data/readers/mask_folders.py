@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cotea_core.data.problems import error_at, quoted
 from cotea_core.data.readers import coco, driving, voc
-from cotea_core.data.readers.pairs import read_pairs
+from cotea_core.data.readers.pairs import has_mask_files, read_pairs
 from cotea_core.data.readers.records import Reader, Reading, Record, known_split
 from cotea_core.data.readers.roles import words_of
 from cotea_core.data.readers.tree import Tree, read_tree
@@ -25,28 +25,27 @@ def read_mask_folder(name: str, reading: Reading, read_file: Reader) -> Iterator
         return driving.read_driving_set(tree, reading)
     if collections := voc.collections_in(tree):
         return voc.read_collection(_the_one(collections, name), reading)
-    rows = list(read_pairs(tree, reading))
-    if not reading.labelled or any(isinstance(row, Record) and row.mask for row in rows):
-        return iter(rows)
-    if files := _coco_files(tree, reading):
-        return read_file(_the_one(files, name), reading)
-    return iter(rows)
+    files = _coco_files(tree, reading)
+    # Unlabelled images need such files only to tell their splits apart.
+    if len(files) > (not reading.labelled) and not has_mask_files(tree, reading):
+        splits = reading.take_splits(set(files.values()), name)
+        chosen = [file for file, split in files.items() if split in splits]
+        return read_file(_the_one(chosen, name), reading)
+    return read_pairs(tree, reading)
 
 
-def _coco_files(tree: Tree, reading: Reading) -> list[str]:
-    """Those of the split that is asked for."""
+def _coco_files(tree: Tree, reading: Reading) -> dict[str, str | None]:
+    """With their splits."""
     names = [
         name
         for name in tree.documents
         if name.endswith(".json") and not posixpath.basename(name).startswith(_COCO_WITHOUT_MASKS)
     ]
-    splits = {
+    return {
         name: _split_of(name.removeprefix(tree.name))
         for name in (names if len(names) <= _MAX_COCO_FILES else ())
         if coco.is_coco(name, reading.area)
     }
-    chosen = reading.take_splits(set(splits.values()), tree.name) if splits else set()
-    return [name for name, split in splits.items() if split in chosen]
 
 
 def _split_of(name: str) -> str | None:

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -38,7 +39,7 @@ class _File(NamedTuple):
         return next(filter(None, map(split_of, self.folders)), None)
 
     @property
-    def words(self) -> list[str]:
+    def words(self) -> tuple[str, ...]:
         return words_of(_WORD_BEFORE_NUMBER.sub(r"\1 ", self.stem))
 
 
@@ -58,7 +59,13 @@ def read_pairs(tree: Tree, reading: Reading) -> Iterator[Record | Problem]:
         masks = [mask for each in _beside(tree.name, reading) for mask in _files_of(each, reading)]
     if not images:
         return
-    paired = _pair(images, masks)
+    paired = _pair_all(images, masks)
+    if reading.complete and masks and not paired:
+        cause = (
+            f"No image has a mask of its name: there are {images[0].name!r} and "
+            f"{masks[0].name!r}, for example. Name them alike, or list the pairs."
+        )
+        raise error_at("missing_mask", cause, tree.name)
     splits = reading.take_splits(
         {image.split for image in images}, tree.name, {image.split for image in paired}
     )
@@ -69,6 +76,10 @@ def read_pairs(tree: Tree, reading: Reading) -> Iterator[Record | Problem]:
     used = {mask for found in paired.values() for mask in found}
     if spare := [mask.name for mask in masks if mask not in used and mask.split in splits]:
         reading.warnings.append(f"Masks that match no image were left out: {quoted(spare, 5)}.")
+
+
+def has_mask_files(tree: Tree, reading: Reading) -> bool:
+    return bool(_sort_files(tree, replace(reading, warnings=[]))[1])
 
 
 def _file(name: str, top: str) -> _File:
@@ -148,7 +159,7 @@ def _whole(file: _File) -> str:
 
 
 def _trimmed(file: _File, *, splits: bool, last_word: bool = False) -> str:
-    words = file.words
+    words = list(file.words)
     if last_word and len(words) > 1 and words[-1].isalpha():
         words.pop()
     for end in (-1, 0):
@@ -173,10 +184,25 @@ _PLACES: list[Callable[[_File], object]] = [
 ]
 
 
+def _pair_all(images: Sequence[_File], masks: Sequence[_File]) -> dict[_File, list[_File]]:
+    """Folders such as `masks` and `labels` each have their say, so that rivals come to light."""
+    kinds = defaultdict(list)
+    for mask in masks:
+        words = (word for folder in mask.folders for word in words_of(folder))
+        kinds[tuple(word for word in words if role_of_word(word) == "mask")].append(mask)
+    paired: defaultdict[_File, list[_File]] = defaultdict(list)
+    for kind in kinds.values():
+        for image, found in _pair(images, kind).items():
+            paired[image] += found
+    return paired
+
+
 def _pair(images: Sequence[_File], masks: Sequence[_File]) -> dict[_File, list[_File]]:
     """By the one convention that pairs the most, so that no stray file finds a partner."""
     best: dict[_File, list[_File]] = {}
-    for place, (image_stem, mask_stem) in product(_PLACES, _STEMS):
+    # Masks of one split never belong to the images of another.
+    places = _PLACES[:-1] if any(mask.split for mask in masks) else _PLACES
+    for place, (image_stem, mask_stem) in product(places, _STEMS):
         if len(best) >= min(len(images), len(masks)):
             break
         groups: defaultdict[object, tuple[list[_File], list[_File]]] = defaultdict(lambda: ([], []))

@@ -104,7 +104,7 @@ class Reading:
         file: str | None,
         annotated: Collection[str | None] = (),
     ) -> set[str | None]:
-        """As `choose_splits`, with a warning. It scores on a split that is `annotated`, if it can."""
+        """As `choose_splits`, with a warning. Test rows must be `annotated` to be preferred."""
         offered = set(present)
         if self.labelled and not self.options.split and "validation" in annotated:
             offered -= {"test"}.difference(annotated)

@@ -10,7 +10,7 @@ Role = Literal["image", "mask"]
 
 _IMAGE_WORDS = frozenset(
     {"image", "images", "img", "imgs", "jpegimages", "rgb", "input", "inputs", "leftimg8bit"}
-    | {"photos", "frames", "original", "originals", "raw", "sat"}
+    | {"photos", "frames", "original", "originals", "raw", "sat", "anon"}
 )
 _MASK_WORDS = frozenset(
     {"mask", "masks", "label", "labels", "annotation", "annotations", "ann", "anno", "annot"}
@@ -24,10 +24,11 @@ _JOINED_TO_SPLIT = re.compile(r"^(train|val|test)(?=annot|mask|label|im)")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=Masks?$|Labels?$|Images?$)")
 
 
-def words_of(name: str) -> list[str]:
+@lru_cache(maxsize=4096)
+def words_of(name: str) -> tuple[str, ...]:
     """In lower case. `trainannot` and `PedMasks` are two words each."""
     text = _JOINED_TO_SPLIT.sub(r"\1 ", _CAMEL_HUMP.sub(" ", name).casefold())
-    return [word for word in _SEPARATORS.split(text) if word]
+    return tuple(filter(None, _SEPARATORS.split(text)))
 
 
 def role_of_word(word: str) -> Role | None:

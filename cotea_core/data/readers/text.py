@@ -20,7 +20,7 @@ _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 
 def read_lines(name: str, area: Area) -> Iterator[str]:
     """Every line, with its ending."""
-    with _open(name, area) as file:
+    with _open(name, area, limits.MAX_MANIFEST_BYTES) as file:
         lines = iter(partial(file.readline, limits.MAX_LINE_CHARACTERS + 1), "")
         for number, line in enumerate(lines, 1):
             _check_line(line, name, number)
@@ -28,13 +28,13 @@ def read_lines(name: str, area: Area) -> Iterator[str]:
 
 
 def read_start(name: str, area: Area) -> str:
-    with _open(name, area) as file:
+    with _open(name, area, limits.MAX_MANIFEST_BYTES) as file:
         return file.read(limits.MAX_LINE_CHARACTERS)
 
 
 def read_document(name: str, area: Area) -> Any:
     """A file that is one JSON value."""
-    with _open(name, area) as file:
+    with _open(name, area, limits.MAX_DOCUMENT_BYTES) as file:
         text = file.read()
     _check_encoding(text, name, None)
     try:
@@ -49,15 +49,15 @@ def read_document(name: str, area: Area) -> Any:
 
 
 @contextmanager
-def _open(name: str, area: Area) -> Iterator[TextIO]:
+def _open(name: str, area: Area, max_bytes: int) -> Iterator[TextIO]:
     try:
         path = area.locate(name)
     except CoteaError as error:
         raise error_at(error.code, error.message, name) from None
     if not path.is_file():
         raise error_at("unreadable_manifest", "Not a file. Check the path.", name)
-    if path.stat().st_size > limits.MAX_MANIFEST_BYTES:
-        cause = f"It has more than {limits.MAX_MANIFEST_BYTES:,} bytes. Use a sample of its rows."
+    if path.stat().st_size > max_bytes:
+        cause = f"It has more than {max_bytes:,} bytes. Use a sample of its rows."
         raise error_at("manifest_too_large", cause, name)
     try:
         # Bad bytes are let through and found below, where their line is known.
