@@ -6,8 +6,8 @@ from cotea_core.methods.students import Student, Teachers
 from cotea_core.pipeline.folders import ModelFolder, ModelNotes
 from cotea_core.pipeline.stage import Stage
 from cotea_core.pipeline.teachers import load_teacher
+from cotea_core.pipeline.teaching import cached_teacher, live_teacher
 from cotea_core.training.method import Setup, Teacher
-from cotea_core.training.teaching import cached_teacher, live_teacher
 
 
 def student(stage: Stage) -> None:
@@ -36,7 +36,7 @@ def student(stage: Stage) -> None:
 
 def _as_teacher(stage: Stage, setup: Setup, model: ModelFolder) -> Teacher:
     if stage.prepared.plan.live_teachers and model.notes.method:
-        return live_teacher(load_teacher(stage, model))
+        return live_teacher(load_teacher(stage, model), setup.architecture, stage.device)
     source = setup.data.source.table(model.outputs("source_train"))
     target = setup.data.target.table(model.outputs("target_train"))
     return cached_teacher({"source": source, "target": target}, setup.task, setup.classes)

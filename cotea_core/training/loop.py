@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import torch
 
+from cotea_core.cpu import reusing_memory
 from cotea_core.hardware import place
 from cotea_core.presets import Recipe
 from cotea_core.stages import Stopped
@@ -36,6 +37,7 @@ class Trainer:
     checkpoints: Checkpoints
     curves: dict[str, Curve] = field(default_factory=dict)
 
+    @reusing_memory()
     def train(self, name: str, build: Callable[[], M], data: TrainingData, progress: Progress) -> M:
         steps, device = self.recipe.steps, data.source.device
         seed = zlib.crc32(name.encode(), self.seed)

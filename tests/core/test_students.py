@@ -11,8 +11,8 @@ from scipy.special import rel_entr, softmax
 from cotea_core.methods.catalog import STUDENT_METHODS
 from cotea_core.methods.lookup import look_up
 from cotea_core.methods.students import Teachers
+from cotea_core.pipeline.teaching import cached_teacher, live_teacher
 from cotea_core.training.progress import Progress
-from cotea_core.training.teaching import cached_teacher, live_teacher
 from tests.methods.toys import MIDWAY, a_batch, toy_setup, toy_trainer
 
 GAMMA, MIX = 0.8, 0.3
@@ -20,7 +20,13 @@ GAMMA, MIX = 0.8, 0.3
 
 def student_of(name, setup, networks, **params):
     student, typed = look_up(STUDENT_METHODS[name], params)
-    return student(setup, typed, Teachers(*map(live_teacher, networks)))
+    return student(
+        setup,
+        typed,
+        Teachers(
+            *(live_teacher(each, setup.architecture, torch.device("cpu")) for each in networks)
+        ),
+    )
 
 
 def opinionated_teachers(setup):

@@ -23,8 +23,9 @@ VIT, CNN = "test_vit.r160_in1k", "test_resnet.r160_in1k"
 SIDE, CLASSES = 32, 3
 MIDWAY = Clock(step=50, steps=100, epoch_steps=10)
 
-# Each kind of cut: its preset, backbone, trainable blocks and the shape of a row.
 CLASSIFIERS = [name for name, entry in UDA_METHODS.items() if "classification" in entry.tasks]
+
+# Each kind of cut: its preset, backbone, trainable blocks and the shape of a row.
 CUTS = {
     "features": ("fast", VIT, 0, None),
     "tokens": ("finetune", VIT, 2, (5, 64)),
