@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from cotea_core.hardware import mixed_precision
 from cotea_core.networks.backbones import UpperBlocks
 
+_LEAST_MAP_SIDE = 3
+
 
 class _Reading(NamedTuple):
     activations: Tensor
@@ -19,7 +21,8 @@ class _Reading(NamedTuple):
         """N×C×h×w, from however the backbone lays out its activations."""
         if values.ndim == 3:
             side = math.isqrt(values.shape[1] - getattr(self.backbone, "num_prefix_tokens", 0))
-            return values[:, -(side**2) :].unflatten(1, (side, side)).movedim(3, 1).float()
+            patches = values[:, -(side**2) :]
+            return patches.reshape(len(values), side, side, -1).movedim(3, 1).float()
         channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
         return (values.movedim(3, 1) if channels_last else values).float()
 
@@ -28,15 +31,16 @@ class GradCam:
     """For networks over one frozen trunk, which runs once. It alters the modules it is given."""
 
     def __init__(self, trunk: nn.Module, pixels: Tensor, *, holds_backbone: bool) -> None:
-        """`holds_backbone` says that the backbone ends in the trunk, and not in the networks."""
-        self._in_trunk = _tap(trunk, _backbones(trunk)[-1:] if holds_backbone else [])
+        """With `holds_backbone`, the backbone ends in the trunk."""
+        self._side = max(pixels.shape[1:])
+        self._in_trunk = _tap(trunk, _backbones(trunk)[-1:] if holds_backbone else [], self._side)
         with torch.enable_grad(), mixed_precision(pixels.device):
             self._inputs = trunk(pixels.float()).float()
 
     @torch.enable_grad()
     def heat(self, network: nn.Module, classes: Tensor) -> Tensor | None:
         """N×h×w from 0 to 1, for one class in each image. None if there is no layer to read."""
-        in_network = _tap(network, _backbones(network))
+        in_network = _tap(network, _backbones(network), self._side)
         chosen = network(self._inputs).logits.gather(1, classes[:, None]).sum()
         # A network that is a pair has two backbones, and both count.
         readings = self._in_trunk + in_network
@@ -49,15 +53,17 @@ class GradCam:
             for each, slope in zip(readings, slopes, strict=True)
         ]
         heat = F.relu(torch.cat(parts, 1).sum(1))
+        if heat[0].numel() == 1:
+            return None
         return heat / heat.amax((1, 2), keepdim=True).clamp_min(1e-30)
 
 
-def _tap(module: nn.Module, backbones: list[nn.Module]) -> list[_Reading]:
+def _tap(module: nn.Module, backbones: list[nn.Module], side: int) -> list[_Reading]:
     """A list that fills as `module` runs. Autograd records nothing below the layers read."""
     module.eval().requires_grad_(False)
     readings: list[_Reading] = []
     for backbone in backbones:
-        _tap_backbone(backbone, readings)
+        _tap_backbone(backbone, side, readings)
     return readings
 
 
@@ -67,16 +73,24 @@ def _backbones(module: nn.Module) -> list[nn.Module]:
     return [found for child in module.children() for found in _backbones(child)]
 
 
-def _tap_backbone(backbone: Any, readings: list[_Reading]) -> None:
+def _tap_backbone(backbone: Any, side: int, readings: list[_Reading]) -> None:
     def read(activations: Tensor) -> Tensor:
         readings.append(_Reading(activations.detach().requires_grad_(), backbone))
         return readings[-1].activations.clone()
 
+    def read_after(layer: nn.Module) -> None:
+        layer.register_forward_hook(lambda _layer, _inputs, output: read(output))
+
+    stages = list(getattr(backbone, "feature_info", []))
+    wide = [stage for stage in stages if side / stage["reduction"] >= _LEAST_MAP_SIDE]
     if isinstance(backbone, UpperBlocks) or getattr(backbone, "global_pool", None) == "token":
         # Only the class token leaves the last block, so the patches are read as they enter it.
         norms = [layer for name, layer in backbone.named_modules() if name.endswith(".norm1")]
         for norm in norms[-1:]:
-            norm.register_forward_hook(lambda _layer, _inputs, output: read(output))
+            read_after(norm)
+    elif 0 < len(wide) < len(stages):
+        # Of a thumbnail, the last stages hold a pixel or two.
+        read_after(backbone.get_submodule(wide[-1]["module"]))
     else:
         pool = backbone.forward_head
         backbone.forward_head = lambda features, **options: pool(read(features), **options)

@@ -71,7 +71,7 @@ def _class_totals(cells: Cells, classes: int) -> np.ndarray:
     """Three rows: how often each class was got right, was the truth, and was predicted."""
     right = cells.counts * (cells.truth == cells.predicted)
     parts = (cells.truth, right), (cells.truth, cells.counts), (cells.predicted, cells.counts)
-    return np.array([np.bincount(*part, minlength=classes) for part in parts], np.int64)
+    return np.array([np.bincount(index, counts, classes) for index, counts in parts], np.int64)
 
 
 def _confusion(cells: Cells, classes: Sequence[str], errors: np.ndarray) -> Confusion:

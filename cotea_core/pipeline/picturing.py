@@ -6,30 +6,25 @@ from itertools import islice
 from typing import ClassVar
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import nn
 
 from cotea_core.data.images import Size, load_sizes
 from cotea_core.data.labels import IGNORE
 from cotea_core.data.splits import UNLABELLED, SplitName
 from cotea_core.errors import CoteaError
-from cotea_core.evaluation.findings import MODELS, Answer, Example, ModelName, Pictures
-from cotea_core.evaluation.grad_cam import GradCam
+from cotea_core.evaluation.findings import MODELS, Answer, Example, Pictures
 from cotea_core.evaluation.thumbnails import fitted, jpeg_text, with_heat
 from cotea_core.evaluation.unlabelled import Behaviour
-from cotea_core.hardware import place
-from cotea_core.networks.architecture import Architecture
-from cotea_core.networks.backbones import cut_backbone
+from cotea_core.pipeline.explaining import Explainer, Unexplained
 from cotea_core.pipeline.measuring import Outputs, chances
 from cotea_core.pipeline.stage import Stage
-from cotea_core.pipeline.teachers import load_teacher
 from cotea_core.tasks.answers import ANSWERS
 from cotea_core.tasks.colours import class_colours, overlay
 from cotea_core.training.progress import Progress
 
 _CANDIDATES = 100
 _TRIES_PER_PICTURE = 3
+_LOST = "Some images were moved or changed during the job, and are left out."
 
 
 @dataclass(frozen=True)
@@ -52,7 +47,7 @@ class _Album:
     def __init__(self, stage: Stage, outputs: Outputs, progress: Progress) -> None:
         self.stage, self.outputs, self.progress = stage, outputs, progress
         self.data = stage.prepared.data
-        self.notes: dict[str, None] = {}
+        self.notes: list[str] = []
         self.legend: dict[str, tuple[int, int, int]] = {}
         twins = stage.model("target_teacher") == stage.model("source_teacher")
         self.models = [model for model in MODELS if not (twins and model == "target_teacher")]
@@ -69,7 +64,7 @@ class _Album:
             hardest=[self._example(shot) for shot in hardest],
             hardest_by=ranked_by,
             legend={name: self.legend[name] for name in self.data.classes if name in self.legend},
-            notes=list(self.notes),
+            notes=list(dict.fromkeys(self.notes)),
         )
 
     def answer(self, shot: _Shot, kept: np.ndarray) -> Answer:
@@ -103,9 +98,7 @@ class _Album:
                 content = self.data.read_image(split, row, self.stage.context.access)
                 loaded = load_sizes(content, [square, *self.input_sizes()])
             except CoteaError:
-                self.notes[
-                    "Some images were moved or changed during the job, and are left out."
-                ] = None
+                self.notes.append(_LOST)
                 continue
             large, size = loaded[square]
             thumbnail = Image.fromarray(large).resize(fitted(size, self.side)[::-1])
@@ -142,61 +135,26 @@ class _HeatAlbum(_Album):
         return Answer(label=self.data.classes[truth])
 
     def input_sizes(self) -> list[Size]:
-        return [self._architecture(model).input_size for model in self.models]
+        plan = self.stage.prepared.plan
+        return [role.architecture.input_size for role in (plan.teachers, plan.student)]
 
     def varied(self, split: SplitName, rows: np.ndarray) -> np.ndarray:
         classes = self.outputs["student"][split][rows].argmax(1)
         seen_before = np.tril(classes[:, None] == classes, -1).sum(1)
-        return rows[seen_before.argsort(stable=True)]
+        return np.asarray(rows[seen_before.argsort(stable=True)])
 
     def explain(self, shots: Sequence[_Shot], examples: Sequence[Example]) -> None:
-        cams: dict[Architecture, GradCam] = {}
+        explainer = Explainer(self.stage, [shot.pixels for shot in shots])
         for done, model in enumerate(self.models if shots else []):
             self.progress.advance(done / len(self.models))
-            missing = f"The {model.replace('_', ' ')} has no Grad-CAM"
-            if self.stage.model(model).notes.method is None:
-                self.notes[
-                    f"{missing}: it is a stored model, of which a job keeps only the outputs."
-                ] = None
-                continue
-            architecture = self._architecture(model)
-            if architecture not in cams:
-                cams[architecture] = self._cam(architecture, shots)
             classes = [self.outputs[model][shot.split][shot.row].argmax() for shot in shots]
-            heat = cams[architecture].heat(
-                self._network(model), torch.tensor(classes, device=self.stage.device)
-            )
-            if heat is None:
-                self.notes[f"{missing}: {architecture.backbone} has no layer to read it at."] = None
+            try:
+                maps = explainer.heat(model, classes)
+            except Unexplained as why:
+                self.notes.append(f"The {model.replace('_', ' ')} has no Grad-CAM: {why}.")
                 continue
-            for shot, example, each in zip(shots, examples, heat.cpu().numpy(), strict=True):
-                example.answers[model].jpeg = jpeg_text(with_heat(shot.thumbnail, each))
-
-    def _cam(self, architecture: Architecture, shots: Sequence[_Shot]) -> GradCam:
-        device = self.stage.device
-        pixels = np.stack([shot.pixels[architecture.input_size] for shot in shots])
-        trunk = (
-            nn.Identity()
-            if architecture.cut_at_pixels
-            else cut_backbone(architecture, pretrained=True)[0]
-        )
-        return GradCam(
-            place(trunk, device),
-            torch.tensor(pixels, device=device),
-            holds_backbone=architecture.trainable_blocks == 0,
-        )
-
-    def _network(self, model: ModelName) -> nn.Module:
-        folder = self.stage.model(model)
-        if model != "student":
-            return load_teacher(self.stage, folder)
-        network = self.stage.setup("student", pretrained=False).new_network()
-        network.load_state_dict(folder.weights())
-        return place(network, self.stage.device)
-
-    def _architecture(self, model: ModelName) -> Architecture:
-        plan = self.stage.prepared.plan
-        return (plan.student if model == "student" else plan.teachers).architecture
+            for shot, example, heat in zip(shots, examples, maps, strict=True):
+                example.answers[model].jpeg = jpeg_text(with_heat(shot.thumbnail, heat))
 
 
 class _MaskAlbum(_Album):

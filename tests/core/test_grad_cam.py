@@ -90,3 +90,9 @@ def test_every_methods_network_has_a_map(name):
     heat = heat_of(build(name, setup).network, next(setup.data.target.plain())[:2])
     assert heat.ndim == 3
     assert 0 <= heat.min() <= heat.max() <= 1
+
+
+def test_a_thumbnail_is_read_at_a_stage_that_still_has_places():
+    backbone = timm.create_model("test_resnet", num_classes=0)
+    heat = heat_of(classifier(backbone, backbone.num_features), torch.randn(2, 3, 32, 32))
+    assert heat.shape == (2, 4, 4)

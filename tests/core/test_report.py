@@ -3,6 +3,7 @@ import io
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.metrics import jaccard_score
 
 from cotea_core.evaluation.findings import MODELS
 from cotea_core.evaluation.report import Choice, Report
+from cotea_core.pipeline.folders import ModelFolder, ModelNotes
 from cotea_core.pipeline.reporting import build_report
 from cotea_core.pipeline.stage import Stage
 from cotea_core.report_page import render_html
@@ -108,6 +110,15 @@ def test_served_outputs_are_scored_and_lost_images_only_cost_their_pictures(stag
     assert again.scores.student.target == 100 != report.scores.student.target
     assert {each.split for each in again.pictures.examples} == {"source_test"}
     assert "moved or changed" in Page(again).text
+
+
+def test_a_stored_teacher_says_why_it_has_no_grad_cam(stage, tmp_path):
+    stored = ModelFolder(shutil.copytree(stage.inputs["target_teacher"], tmp_path / "stored"))
+    stored.write_notes(ModelNotes(method=None))
+    report = build_report(replace(stage, inputs={**stage.inputs, "target_teacher": stored.path}))
+    answers = report.pictures.examples[0].answers
+    assert [model for model in MODELS if answers[model].jpeg is None] == ["target_teacher"]
+    assert "target teacher has no Grad-CAM: it is a stored model" in Page(report).text
 
 
 def test_it_is_useful_without_target_labels(digits, tmp_path, monkeypatch):
