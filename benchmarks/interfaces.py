@@ -34,7 +34,7 @@ class Row(NamedTuple):
     title: str
     http: Callable[[], object] | None
     client: Callable[[], object] | None
-    command: str
+    command: str | None
 
 
 class Bench:
@@ -133,6 +133,8 @@ class Bench:
     def models(self) -> Iterator[Row]:
         model, client = self.segmenter.model, self.client
         size = client.download_bundle(model, "bundle.zip").stat().st_size
+        convert = partial(self.get, f"/models/{model}/onnx")
+        yield Row("Convert a model to ONNX, which the server does once", convert, None, None)
         for title, kind, download in (
             (f"Export a bundle of {size / 1e6:.0f} MB", "bundle", client.download_bundle),
             ("Export it as ONNX", "onnx", client.download_onnx),
@@ -175,7 +177,7 @@ class Bench:
 
 
 def milliseconds(work: Callable[[], object] | None) -> str:
-    """The median of a few runs, or one run of slow work."""
+    """The median of a few runs, unless the first is slow."""
     if work is None:
         return ""
     times: list[float] = []
@@ -194,7 +196,9 @@ def print_rows(rows: Iterator[Row], url: str) -> None:
             raise SystemExit(f"cotea {command}: {ran.stderr}")
 
     for row in rows:
-        times = map(milliseconds, (row.http, row.client, partial(run, row.command)))
+        times = map(
+            milliseconds, (row.http, row.client, partial(run, row.command) if row.command else None)
+        )
         print(f"| {row.title} | {' | '.join(times)} |", flush=True)
 
 

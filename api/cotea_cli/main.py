@@ -1,24 +1,25 @@
 """Runs a command. Its module is imported only then, to start quickly."""
 
+import gc
 import importlib
 import importlib.util
 import io
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from cotea_cli.arguments import build_parser
 from cotea_cli.exits import Exit
+from cotea_jobs.telemetry import switch_off_telemetry
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
-
-    from cotea_core.errors import CoteaError
-    from cotea_jobs.telemetry import switch_off_telemetry
-
     switch_off_telemetry()
+    with _without_collecting():
+        from cotea_core.errors import CoteaError
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A pipe may not be in UTF-8.
     try:
@@ -36,10 +37,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports leave no garbage, and looking for some would take a fifth of a short command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _run(options: Namespace) -> int:
     module, function = options.run.split(":")
     try:
-        return int(getattr(importlib.import_module(f"cotea_cli.{module}"), function)(options))
+        with _without_collecting():
+            command = getattr(importlib.import_module(f"cotea_cli.{module}"), function)
+        return int(command(options))
     except ModuleNotFoundError as error:
         if importlib.util.find_spec("cotea_api"):
             raise

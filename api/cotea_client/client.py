@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from cotea_client import following
 from cotea_client.bodies import Body, FileBody, TarBody
@@ -13,12 +13,10 @@ from cotea_client.connection import PATIENT, Connection, OnProgress, json_body
 from cotea_client.files import files_under
 from cotea_client.following import Event
 from cotea_client.predicting import Image, PredictionStream, none_readable
-from cotea_core.data.manifest_spec import ManifestOptions
 from cotea_core.data.summary import Validation
 from cotea_core.errors import CoteaError
 from cotea_core.evaluation.report import Report
 from cotea_core.inference.bundle_zip import pack_bundle
-from cotea_core.spec import JobSpec
 from cotea_jobs.views import (
     DEFAULT_ALIAS,
     AliasView,
@@ -37,9 +35,13 @@ from cotea_jobs.views import (
     Status,
 )
 
+if TYPE_CHECKING:  # Building these schemas takes longer than most calls.
+    from cotea_core.data.manifest_spec import ManifestOptions
+    from cotea_core.spec import JobSpec
+
 DEFAULT_URL = "http://127.0.0.1:8000"
 
-Job = JobSpec | Mapping[str, Any]
+Job: TypeAlias = "JobSpec | Mapping[str, Any]"
 
 
 class Client:
@@ -148,7 +150,9 @@ class Client:
         """Its log, losses and states, from the start until it has ended. A break loses none."""
         return following.events(self._connection, JobView, ("jobs", job_id, "events"), after)
 
-    def spec(self, job_id: str) -> JobSpec:
+    def spec(self, job_id: str) -> "JobSpec":
+        from cotea_core.spec import JobSpec
+
         return self._call(JobSpec, "GET", "jobs", job_id, "spec")
 
     def logs(self, job_id: str, limit: int = 500, offset: int = 0) -> Page[LogEntryView]:
@@ -187,7 +191,7 @@ class Client:
     # Evaluations
 
     def evaluate(
-        self, data: str | ManifestOptions | Mapping[str, Any], model: str = DEFAULT_ALIAS
+        self, data: "str | ManifestOptions | Mapping[str, Any]", model: str = DEFAULT_ALIAS
     ) -> EvaluationView:
         """Queues predicting a whole manifest, and scoring whatever part of it has labels."""
         request = json_body({"model": model, "data": data})
