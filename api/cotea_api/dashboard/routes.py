@@ -7,9 +7,18 @@ from starlette.staticfiles import StaticFiles
 
 ASSETS = "/assets"
 
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'",
-}
+# Trusted Types with no policy: the browser refuses to parse any string as HTML.
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob: data:; "
+    "connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+)
+# A report has inline styles, so it is shown in a page of its own, where no script runs.
+_REPORT_FRAME = "report-frame.html"
+_REPORT_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'self'"
+)
 _files = StaticFiles(directory=Path(__file__).with_name("assets"))
 
 router = APIRouter(include_in_schema=False)
@@ -23,5 +32,13 @@ async def page(request: Request) -> Response:
 @router.get(ASSETS + "/{path:path}")
 async def asset(path: str, request: Request) -> Response:
     response = await _files.get_response(path, request.scope)
-    response.headers.update(_HEADERS)
+    policy = _REPORT_POLICY if path == _REPORT_FRAME else _PAGE_POLICY
+    response.headers.update(
+        {
+            "Content-Security-Policy": policy,
+            "X-Content-Type-Options": "nosniff",
+            "Referrer-Policy": "no-referrer",
+            "Cache-Control": "no-cache",  # Or an upgrade could mix old modules with new ones.
+        }
+    )
     return response

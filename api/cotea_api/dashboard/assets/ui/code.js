@@ -1,0 +1,16 @@
+// Text to take elsewhere.
+
+import { actionButton, toast } from "./dialogs.js";
+import { h } from "./dom.js";
+
+export function codeBlock(text) {
+  const code = h("code", {}, text);
+  const copy = async () => {
+    getSelection().selectAllChildren(code);
+    // The Clipboard API is missing over plain HTTP, as on most private networks.
+    toast(document.execCommand("copy") ? "Copied." : "Selected. Copy it with your keyboard.");
+  };
+  return h("div", { class: "code" }, h("pre", { tabindex: 0 }, code), actionButton("Copy", copy, "small"));
+}
+
+export const jsonBlock = (value) => codeBlock(JSON.stringify(value, null, 2));

@@ -1,0 +1,43 @@
+// Numbers, times and names, as people read them.
+
+import { h } from "./dom.js";
+
+const TIME_UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
+const relative = new Intl.RelativeTimeFormat("en", { numeric: "auto" });
+
+export const number = (value) => value.toLocaleString("en");
+
+export const count = (amount, one, many = `${one}s`) =>
+  `${number(amount)} ${amount === 1 ? one : many}`;
+
+export const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
+
+export const significant = (value) => String(Number(value.toPrecision(3)));
+
+/** `source_teacher` becomes "Source teacher". */
+export const words = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+
+export function bytes(amount) {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(amount, 1)) / 3));
+  return `${significant(amount / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+export function duration(seconds) {
+  const whole = Math.max(1, Math.round(seconds));
+  const [hours, minutes] = [Math.floor(whole / 3600), Math.floor(whole / 60) % 60];
+  if (hours) return `${number(hours)} h ${minutes} min`;
+  return minutes ? `${minutes} min ${whole % 60} s` : `${whole} s`;
+}
+
+/** How long a job or a stage ran, or null if it has not both started and ended. */
+export function timeTaken({ started_at, finished_at }) {
+  if (!started_at || !finished_at) return null;
+  return duration((new Date(finished_at) - new Date(started_at)) / 1000);
+}
+
+export function ago(time) {
+  const seconds = (Date.now() - new Date(time)) / 1000;
+  const [unit, length] = TIME_UNITS.find(([, length]) => seconds >= length) ?? [];
+  const text = unit ? relative.format(-Math.floor(seconds / length), unit) : "just now";
+  return h("time", { datetime: time, title: new Date(time).toLocaleString() }, text);
+}
