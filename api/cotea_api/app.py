@@ -52,7 +52,7 @@ def create_app(backend: Backend, is_stopping: Callable[[], bool] = lambda: False
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         app.state.backend, app.state.metrics, app.state.lanes = backend, metrics, Lanes()
         app.state.streams = Streams(backend.database, is_stopping)
-        app.state.serving = Serving(settings, backend.store)
+        app.state.serving = Serving(backend)
         app.state.serving.warm_up()
         with closing(app.state.serving), Reconciler(backend).running():
             yield

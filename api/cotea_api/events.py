@@ -1,11 +1,13 @@
 """Server-sent events. They come from the database, so any API process can resume a stream."""
 
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import anyio
+from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import ServerSentEvent
 
 from cotea_api.lanes import Lane
@@ -18,9 +20,9 @@ from cotea_jobs.views import LogEntryView, LossPoint, RunView
 Events = AsyncIterator[ServerSentEvent]
 
 _MOST_STREAMS = 256
-_SHORTEST_PAUSE_SECONDS = 0.2
+_NAP_SECONDS = 0.2
 # Of all streams together: many of them each wait longer, and leave the CPU to other routes.
-_POLLS_PER_SECOND = 100
+_POLLS_PER_SECOND = 50
 _ENTRIES_PER_POLL = 500
 
 
@@ -31,7 +33,7 @@ class Streams(Lane):
 
     async def open(self, runs: Runs[Any], job_id: str, last_id: int) -> Events:
         """Raises at once for an unknown id, while the answer can still say so."""
-        await self.run(partial(self._poll, runs, job_id, last_id, limit=0))
+        await run_in_threadpool(self._find, runs, job_id)  # Not in the lane, behind every poll.
         return self._follow(runs, job_id, last_id)
 
     async def _follow(self, runs: Runs[Any], job_id: str, last_id: int) -> Events:
@@ -52,11 +54,22 @@ class Streams(Lane):
                     yield ServerSentEvent(event="status", data=(shown := view))
                 if view.status.is_final:
                     return
-            await anyio.sleep(max(_SHORTEST_PAUSE_SECONDS, self.taken / _POLLS_PER_SECOND))
+            await self._pause()
+
+    async def _pause(self) -> None:
+        """In short naps, so that a stream ends soon after the server is told to stop."""
+        for _ in range(math.ceil(max(self.taken, 1) / (_POLLS_PER_SECOND * _NAP_SECONDS))):
+            if not self._is_stopping():
+                await anyio.sleep(_NAP_SECONDS)
+
+    def _find(self, runs: Runs[Any], job_id: str) -> None:
+        with self._database.read() as session:
+            runs.find(session, job_id)
 
     def _poll(
-        self, runs: Runs[Any], job_id: str, last_id: int, limit: int = _ENTRIES_PER_POLL
+        self, runs: Runs[Any], job_id: str, last_id: int
     ) -> tuple[RunView, dict[int, LogEntryView | LossPoint]]:
         with self._database.read() as session:
             # In this order, so that a final status comes with all of its history.
-            return runs.get(session, job_id), history_after(session, job_id, last_id, limit)
+            view = runs.get(session, job_id)
+            return view, history_after(session, job_id, last_id, _ENTRIES_PER_POLL)

@@ -44,6 +44,7 @@ class Lanes:
         self.submits = Lane("submissions", places=1024, threads=4)
         self.dry_runs = Lane("dry runs", places=16, threads=2)
         self.uploads = Lane("uploads", places=32, threads=2)
+        self.listings = Lane("listings of folders", places=64, threads=2)
         self.downloads = Lane("downloads", places=32, threads=2)
         self.conversions = Lane("imports and exports of models", places=8, threads=1)
         self.probes = Lane("readiness checks", places=64, threads=2)

@@ -152,7 +152,7 @@ def test_a_segmenter_is_scored_on_the_masks_added_to_its_sample(embedded, data_r
         data = uploaded(http, files)
         job = {name: QUICK_JOB[name] for name in ("backbone", "training")}
         job |= {"source": {"train": data}, "target": {"train": data}, "classes": ["=left", "right"]}
-        job |= {"task": "segmentation", "uda_method": "source_only"}
+        job |= {"task": "segmentation", "uda_method": "adaptsegnet"}
         job = ended(http, http.post("/jobs", json=job))
         sample = unzipped(http.get(f"/jobs/{job['id']}/sample?images=3"))
         blank, _, _ = evaluate(http, job["model"], uploaded(http, sample))

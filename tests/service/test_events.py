@@ -1,5 +1,4 @@
 import json
-import signal
 from contextlib import ExitStack
 
 import httpx
@@ -74,10 +73,8 @@ def test_streams_are_bounded_starve_nothing_and_resume_across_a_restart(embedded
                 assert embedded.client.job(job_id).status == "running"
             eventually(lambda: http.head(url).status_code == 200)
 
-            embedded.family()
-            embedded.server.send_signal(signal.SIGTERM)
+            assert embedded.stop() == [0]
             seen += live  # It would raise if the stream were cut, and not ended.
-        assert embedded.server.wait(60) == 0
         embedded.start()
         embedded.client.cancel(job_id)
 

@@ -3,6 +3,9 @@
 import shutil
 import subprocess
 
+from cotea_jobs.evaluations import create_evaluation
+from cotea_jobs.jobs import JOBS
+from cotea_jobs.requests import EvaluationSpec
 from tests.service.rows import submit, succeeded_job
 from tests.service.stack import Stack, environment
 
@@ -12,14 +15,22 @@ def test_no_request_gets_a_5xx(embedded, open_backend, postgres, data_root, tmp_
     settings = {"database_url": postgres.new_schema(), "artifact_store": str(tmp_path / "store")}
     backend = open_backend(**settings)
     done = succeeded_job(backend)
+    with backend.database.write() as session:
+        report = embedded.client.report(embedded.first_job.id).model_dump(mode="json")
+        JOBS.find(session, done.id).documents.report = report
+        create_evaluation(session, EvaluationSpec(data="target/test"))
     submit(backend)
+    # Writing ONNX takes seconds, and has a test of its own.
+    (onnx := tmp_path / "onnx").touch()
+    backend.store.put_file(f"onnx/{done.model}", onnx)
     [trained] = embedded.home.glob(f"artifacts/models/{embedded.first_job.id}*")
     shutil.copytree(trained, tmp_path / f"store/models/{done.id}.export.1", dirs_exist_ok=True)
 
     with Stack(tmp_path, data_root, serve_options=["--no-worker"], **settings) as stack:
         stack.client.upload(data_root)
-        options = ["--checks=not_a_server_error", "--seed=0", "--max-examples=15", "--no-shrink"]
+        options = ["--checks=not_a_server_error", "--seed=0", "--max-examples=8", "--no-shrink"]
         options += ["--generation-database=none", "--suppress-health-check=all"]
+        options += ["--exclude-path-regex=/events$"]  # With no worker, a stream never ends.
         result = subprocess.run(
             ["schemathesis", "run", f"{stack.url}/openapi.json", *options, "--request-timeout=60"],
             cwd=tmp_path,

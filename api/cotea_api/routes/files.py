@@ -25,5 +25,5 @@ async def list_files(
         with open_references(backend, [], [dataset] if dataset else []) as (access, _):
             return list_folder(access.area(dataset or None), path, limit, offset)
 
-    with lanes.submits.admit():
-        return await lanes.submits.run(browse)
+    with lanes.listings.admit():
+        return await lanes.listings.run(browse)
