@@ -95,3 +95,8 @@ def test_numbers_that_contradict_folders_are_an_error(tmp_path):
 def test_a_job_needs_two_distinct_classes(tmp_path):
     assert problems_of(tmp_path, job(items("a", "a")))[0].code == "too_few_classes"
     assert problems_of(tmp_path, job(items("a"), classes=["a", "a"]))[0].field == "classes"
+
+
+def test_a_test_set_cannot_renumber_the_source(tmp_path):
+    spec = job(items(1, 2), target_test=items(3), classes=["a", "b", "c"])
+    assert [problem.field for problem in problems_of(tmp_path, spec)] == ["target.test"]

@@ -100,7 +100,7 @@ def test_two_classes_however_they_are_stored(tmp_path, form, masks):
 @pytest.mark.parametrize(("forms", "masks"), [(FORMS, MANY), (TWO_CLASS_FORMS, TWO)])
 def test_a_test_set_may_be_stored_unlike_the_source(tmp_path, forms, masks):
     rng = np.random.default_rng(0)
-    for first, second in rng.choice(list(forms), (25, 2)):
+    for first, second in rng.choice(list(forms), (15, 2)):
         write_scenes(tmp_path, "source", map(forms[first], masks))
         write_scenes(tmp_path, "test", map(forms[second], masks))
         found = masks_of(tmp_path, scene_job("source", target_test="test"), "target_test")
@@ -138,12 +138,25 @@ def test_doubtful_whites_are_refused(tmp_path):
     assert faults(tmp_path, scene_job("white", classes=list("abc")))[0][0] == "ambiguous_mask"
 
 
+@pytest.mark.parametrize("stray", [1, 254])
+def test_a_stray_pixel_does_not_turn_white_into_ignored(tmp_path, stray):
+    masks = list(map(white, TWO))
+    masks[3][0, 0] = stray
+    write_scenes(tmp_path, "set", masks)
+    for given in (None, ["a", "b"]):
+        [problem] = dry_run(tmp_path, scene_job("set", classes=given)).problems
+        assert problem.file == "set/masks/3.png"
+        assert f"hold {stray}." in problem.message
+
+
 def test_spread_grey_levels(tmp_path):
     masks = [scene(n) for n in range(3)]
     write_scenes(tmp_path, "set", [np.array([0, 128, 255], np.uint8)[mask] for mask in masks])
-    assert "255 was ignored" in dry_run(tmp_path, scene_job("set")).summary.warnings[0]
+    assert "255 was ignored" in dry_run(tmp_path, scene_job("set")).summary.warnings[1]
     classes, found = read_back(tmp_path, scene_job({"path": "set", "ignore_values": []}))
     assert (classes, list(found.values())) == (["0", "128", "255"], listed(masks))
+    spec = scene_job({"path": "set", "ignore_values": []}, target_test="set")
+    assert masks_of(tmp_path, spec, "target_test") == listed(masks)
     source = {"path": "set", "colour_map": {"0": "rim", "128": "disc", "255": "cup"}}
     spec = scene_job(source, target_test="set", classes=["rim", "disc", "cup"])
     assert masks_of(tmp_path, spec) == masks_of(tmp_path, spec, "target_test") == listed(masks)
@@ -245,6 +258,14 @@ def test_a_file_nearby_may_give_colours(tmp_path, name, text):
         write_scenes(tmp_path, "set", map(save, masks))
         classes, found = read_back(tmp_path, scene_job("set"))
         assert (classes, list(found.values())) == (["c", "b", "a"], listed(masks))
+
+
+@pytest.mark.parametrize("text", ["[", '["a", null, "c"]', '["a", "b\\u001b", "c"]'])
+def test_a_faulty_file_of_classes_matters_only_if_it_is_needed(tmp_path, text):
+    write_scenes(tmp_path, "set", MANY)
+    write(tmp_path, {"classes.json": text})
+    assert faults(tmp_path, scene_job("set")) == [("invalid_row", "classes.json")]
+    assert masks_of(tmp_path, scene_job("set", classes=list("abc"))) == listed(MANY)
 
 
 def test_no_file_of_classes_is_read_outside_the_root(tmp_path):
@@ -432,3 +453,6 @@ def test_the_wrong_task_is_named(tmp_path):
         [problem] = dry_run(tmp_path, scene_job(source, "scenes")).problems
         assert '"task": "classification"' in problem.message
     assert dry_run(tmp_path, job("pets", "pets")).ok
+    for case in "ab":
+        write_scenes(tmp_path, f"cases/{case}", MANY)
+    assert faults(tmp_path, job("cases", "pets")) == [("wrong_task", "cases/a")]

@@ -1,6 +1,7 @@
 """One class list for a segmentation job, and each manifest's masks matched to it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from cotea_core.data.classes import ClassFinder
@@ -14,6 +15,7 @@ from cotea_core.data.masks.values import (
     is_black_and_white,
     present_values,
     refuse_soft_edges,
+    refuse_stray_values,
     settle_white,
     stored_values,
 )
@@ -55,6 +57,8 @@ class MaskClasses:
         present = present_values(values) - {VOID}
         if not self.classes:
             self.classes = [str(value) for value in sorted(present)]
+            if present and max(present) - min(present) >= len(present):
+                warnings.append(f"Each mask value became a class: {_some(self.classes, 20)}.")
         if self._first is None:
             self._by_value = self._number(present, legend, warnings)
         table = self._table(legend, present) | {VOID: IGNORE}
@@ -76,11 +80,15 @@ class MaskClasses:
         two_classes = len(self.classes) in (0, 2)
         if legend.exhaustive:
             return settle_white(stored_values(masks, legend), legend, two_classes=False)
+        if legend.ignored is None and "255" in self.classes:
+            legend = replace(legend, ignored=frozenset())
         if two_classes:
             refuse_soft_edges(masks)
         values = stored_values(masks, legend)
         if legend.ignored is None:
             self._check_white(present_values(values), next(iter(masks)))
+            if two_classes and self._first is None:
+                refuse_stray_values(masks, values)
         return settle_white(values, legend, two_classes)
 
     def _check_white(self, present: set[int], example: str) -> None:

@@ -41,7 +41,11 @@ def _spans(shape: Any, size: Size) -> np.ndarray:
 def _spans_of_runs(code: dict[str, Any], size: Size) -> np.ndarray:
     counts = code["counts"]
     lengths = np.array(_unpack(counts) if isinstance(counts, str) else counts, np.int64)
-    if tuple(code["size"]) != size or lengths.sum() != size[0] * size[1] or lengths.min() < 0:
+    if (
+        tuple(map(int, code["size"])) != size
+        or lengths.sum() != size[0] * size[1]
+        or lengths.min() < 0
+    ):
         raise ValueError(f"its runs do not fill {size[1]} x {size[0]} pixels")
     return np.cumsum(lengths)[: len(lengths) // 2 * 2].reshape(-1, 2)
 

@@ -18,6 +18,8 @@ _PALETTES = ("palette", "gif")
 # Nobody picks greys this close to show classes apart, so they are the values themselves.
 _VISIBLE_STEP = 8
 _SOFT_EDGE_LEVELS = 8
+_SOFT_LINE_LEVELS = 64
+_STRAY_SHARE = 0.02
 
 
 def stored_values(masks: Masks, legend: Legend) -> Values:
@@ -31,6 +33,8 @@ def stored_values(masks: Masks, legend: Legend) -> Values:
                 'which colour is which class with `colour_map`, as {"#804080": "road"}, or save '
                 "the masks as class numbers."
             )
+            if legend.title:
+                cause += f" No colour for each class was found in {legend.title}."
             raise error_at("needs_colour_map", cause, name)
     read_palette = _palette_reader(masks)
     values = {
@@ -149,14 +153,30 @@ def refuse_soft_edges(masks: Masks) -> None:
     for name, mask in masks.items():
         pixels = Counter(dict(zip(mask.codes, mask.pixels, strict=True)))
         greys = pixels.keys() - {0, 255}
-        if (
-            mask.kind == "numbers"
-            and len(greys) >= _SOFT_EDGE_LEVELS
-            and min(greys) < 128 < max(greys)
-            and {level for level, _ in pixels.most_common(2)} == {0, 255}
-        ):
+        # A thin line can lose its white altogether.
+        two_tone = {level for level, _ in pixels.most_common(2)} == {0, 255} or (
+            len(greys) >= _SOFT_LINE_LEVELS and 2 * pixels[0] > pixels.total()
+        )
+        spread = len(greys) >= _SOFT_EDGE_LEVELS and min(greys) < 128 < max(greys)
+        if mask.kind == "numbers" and two_tone and spread:
             cause = (
                 f"The mask is black and white with {len(greys)} greys between, as after smoothing "
                 "or JPEG. Threshold the masks, and resize them by nearest neighbour."
             )
             raise error_at("soft_mask", cause, name)
+
+
+def refuse_stray_values(masks: Masks, values: Values) -> None:
+    """A few odd pixels must not turn the white of black and white masks into pixels to ignore."""
+    pixels: Counter[int | None] = Counter()
+    for name, each in values.items():
+        for value, count in zip(each, masks[name].pixels, strict=True):
+            pixels[value] += count
+    odd = present_values(values) - WHITES - {0, VOID}
+    if odd and sum(pixels[each] for each in odd) < _STRAY_SHARE * pixels[255]:
+        name = next(name for name, each in values.items() if min(odd) in each)
+        cause = (
+            f"The masks are black and white but for a few pixels, which here hold {min(odd)}. "
+            'Correct those; or, if 255 marks pixels to ignore, set "ignore_values": [255].'
+        )
+        raise error_at("ambiguous_mask", cause, name)

@@ -9,8 +9,8 @@ from typing import Any
 from cotea_core.data import limits
 from cotea_core.data.access import Area, joined
 from cotea_core.data.labels import class_key, tidy
-from cotea_core.data.masks.legend import Legend
 from cotea_core.data.problems import error_at, problem_at
+from cotea_core.data.readers.legends import Row, legend_of
 from cotea_core.data.readers.records import Drawing, Reading, Record
 from cotea_core.data.readers.text import read_document, read_start
 from cotea_core.errors import Problem
@@ -92,7 +92,7 @@ def _shapes(document: Any, name: str, reading: Reading) -> dict[str, list[tuple[
 
 def _values(categories: Any, name: str, reading: Reading) -> dict[int, int]:
     """By category id. The background is 0, and the rest follow in the order of their ids."""
-    by_id = dict(sorted((int(each["id"]), tidy(str(each["name"]))) for each in categories))
+    by_id = dict(sorted((int(each["id"]), tidy(str(each["name"] or ""))) for each in categories))
     background = next((each for each in by_id.values() if class_key(each) == _BACKGROUND), None)
     names = list(dict.fromkeys([background or _BACKGROUND, *by_id.values()]))
     if len(names) > limits.MAX_MASK_CLASSES:
@@ -101,5 +101,5 @@ def _values(categories: Any, name: str, reading: Reading) -> dict[int, int]:
             f"{limits.MAX_MASK_CLASSES}. Merge some."
         )
         raise error_at("too_many_classes", cause, name)
-    reading.legend = Legend(name, dict(enumerate(names)))
+    reading.legend = legend_of(map(Row, names), name, renamable=False)
     return {category: names.index(each) for category, each in by_id.items()}

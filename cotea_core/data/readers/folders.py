@@ -6,8 +6,9 @@ from pathlib import Path
 
 from cotea_core.data import limits
 from cotea_core.data.labels import tidy
-from cotea_core.data.problems import problem_at, quoted
+from cotea_core.data.problems import error_at, problem_at, quoted
 from cotea_core.data.readers.records import Reader, Reading, Record, known_split
+from cotea_core.data.readers.roles import role_of
 from cotea_core.data.readers.tree import Folder, list_folder
 from cotea_core.errors import CoteaError, Problem
 
@@ -77,6 +78,12 @@ class _Walk:
         if metadata:
             yield from self._read_file(folder.child(metadata[0]), self._reading)
             return
+        if label and {"image", "mask"} <= set(map(role_of, folder.folders)):
+            cause = (
+                f"{quoted(folder.folders)} look like images and their masks, not like one class. "
+                'List the images, or, to learn from the masks, set "task": "segmentation".'
+            )
+            raise error_at("wrong_task", cause, folder.name)
         self._ignored += map(folder.child, folder.others)
         if label and len(trail) > 2 and folder.images:
             self._nested.append(folder.name)

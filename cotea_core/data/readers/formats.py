@@ -59,6 +59,7 @@ def _read_file(name: str, reading: Reading) -> Iterator[Record | Problem]:
     bases = [folder, joined(folder, ".."), *reading.area.tops]
     if reader is coco.read_coco:
         bases += coco.image_folders(name)
+    bases.append(joined(folder, "images"))
     return resolve_paths(reader(name, reading), bases, reading)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cotea_core.data import limits
 from cotea_core.data.access import Area, joined
-from cotea_core.data.filenames import is_image_name
+from cotea_core.data.filenames import NOT_TEXT, is_image_name
 from cotea_core.data.labels import IGNORE, class_key, natural_order, number_of, tidy
 from cotea_core.data.manifest_spec import parse_colour
 from cotea_core.data.masks.legend import VOID, Legend, packed
@@ -19,6 +19,7 @@ from cotea_core.data.readers.columns import column_key
 from cotea_core.data.readers.records import Reading, Record
 from cotea_core.data.readers.tables import read_cells
 from cotea_core.data.readers.text import filled_lines, read_document
+from cotea_core.errors import CoteaError
 
 _CVAT_CITYSCAPES = "label_colors.txt"
 _FILES = (
@@ -27,7 +28,6 @@ _FILES = (
     "id2label.json",
 )
 _LEVELS_UP = 3
-_TITLE_LINES = 2
 _VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled", "unknown"})
 _ID_COLUMNS = ("trainid", "pixelvalue", "value", "id", "index", "classid", "labelid")
 _NAME_COLUMNS = ("name", "classname", "classnames", "class", "labelname", "label", "category")
@@ -69,10 +69,17 @@ def _own_legend(records: Sequence[Record], reading: Reading) -> Legend | None:
     for name in _nearby(masks, records[0].file, reading.area):
         if cityscapes and not name.endswith(_CVAT_CITYSCAPES):
             continue
-        if rows := _read_rows(name, reading):
+        try:
+            legend = legend_of(_read_rows(name, reading), name, renamable=True)
+        except CoteaError as error:
+            if not reading.classes:
+                raise
+            reading.warnings.append(f"A file of classes was left unread. {error.message}")
+            continue
+        if legend.names:
             if not reading.classes and reading.role == "train":
                 _note_distant(name, reading)
-            return legend_of(rows, name, renamable=True)
+            return legend
     return cityscapes or reading.legend
 
 
@@ -82,9 +89,11 @@ def legend_of(rows: Iterable[Row], title: str, *, renamable: bool) -> Legend:
     colours = {}
     for count, (name, written, colour) in enumerate(rows):
         value = count if written is None else written
+        if not tidy(name) or NOT_TEXT.search(tidy(name)):
+            raise error_at("invalid_row", f"The class name {name!a} is not plain text.", title)
         if value < 0 or (value == IGNORE and class_key(name) in _VOID_NAMES):
             value = VOID
-        elif names.setdefault(value, tidy(name)) != tidy(name):
+        elif class_key(names.setdefault(value, tidy(name))) != class_key(name):
             cause = f"The value {value} is both {names[value]!r} and {name!r}. Name it once."
             raise error_at("ambiguous_class", cause, title)
         if colour is not None:
@@ -146,14 +155,15 @@ def _read_rows(name: str, reading: Reading) -> list[Row]:
             return rows
         lines = [" ".join(cells) for cells in table]
     lines = [text for text in lines if not text.startswith("# ") and text != "__ignore__"]
-    if lines and column_key(lines[0]) in _NAME_COLUMNS:
+    if lines and column_key(lines[0]) in _NAME_COLUMNS + _ID_COLUMNS:
         lines.pop(0)
     for pattern in _LINES:
         matches = [pattern.fullmatch(text) for text in lines]
         found = [match.groupdict() for match in matches if match]
         # Lines of names alone have no such form, so only here can a title be told from a class.
-        titled = len(found) > 1 and all(matches[-len(found) :]) and pattern is not _LINES[-1]
-        if len(found) == len(lines) or (titled and len(lines) - len(found) <= _TITLE_LINES):
+        title = lines[: len(lines) - len(found)]
+        titled = len(found) > len(title) and not any(map(str.isdigit, "".join(title)))
+        if not title or (titled and pattern is not _LINES[-1]):
             rows = [
                 Row(each["name"], number_of(each.get("id") or ""), parse_colour(each.get("colour")))
                 for each in found

@@ -38,7 +38,12 @@ def resolve_paths(
     sample = list(islice(rows, _ROWS_SAMPLED))
     if options.root:
         bases = [area.name_in_job(options.root)]
-    base = max(dict.fromkeys(bases), key=lambda base: sum(exists(row, base) for row in sample))
+    found = {}
+    for base in dict.fromkeys(bases):
+        found[base] = sum(exists(row, base) for row in sample)
+        if found[base] == len(sample):
+            break
+    base = max(found, key=found.__getitem__)
     remote_seen = False
     for row in chain(sample, rows):
         if isinstance(row, Problem):
