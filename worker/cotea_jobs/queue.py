@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from celery import Celery
-from kombu import Connection
 from kombu.transport import sqlalchemy as sqla_transport
 from sqlalchemy import URL
 
@@ -58,23 +58,22 @@ class Queue:
     def prepare(self) -> None:
         """Creates the embedded broker's tables."""
         if self._is_embedded:
-            with self._connect() as connection:
+            with self._channel() as channel:
                 for device in Device:
-                    connection.default_channel.queue_declare(queue_of(device))
+                    channel.queue_declare(queue_of(device))
 
     def tidy(self) -> None:
         """Drops the delivered messages, which the embedded broker would keep for ever."""
         if self._is_embedded:
-            with self._connect() as connection:
-                channel = connection.default_channel
+            with self._channel() as channel:
                 channel.session.query(channel.message_cls).filter_by(visible=False).delete()
                 channel.session.commit()
 
     @contextmanager
-    def _connect(self) -> Iterator[Connection]:
+    def _channel(self) -> Iterator[Any]:
         # Kombu looks for its tables before it creates them, so two first starts would collide.
         with one_at_a_time(self._lock_file), self.celery.connection_for_write() as connection:
-            yield connection
+            yield connection.default_channel
 
     def wake(self, device: Device) -> bool:
         """Asks one such worker to look for ready stages. False if the broker is down."""

@@ -19,6 +19,9 @@ from cotea_worker import stage_main
 from cotea_worker.messages import Crashed, Message
 from cotea_worker.slots import Slot
 
+# With those that torch imports only when they are first needed, in every stage anew.
+_PRELOADED = ("torch", "torch._dynamo", "onnx", "timm", "cotea_worker.work")
+
 if sys.platform == "linux":
     _context = multiprocessing.get_context("forkserver")
 else:
@@ -34,9 +37,7 @@ def start_fork_server() -> None:
     # `torch.cuda.is_available()` as it is imported initialises nothing.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     if _context.get_start_method() == "forkserver":
-        _context.set_forkserver_preload(
-            ["torch", "torch._dynamo", "timm", "cotea_worker.work", stage_main.__name__]
-        )
+        _context.set_forkserver_preload([*_PRELOADED, stage_main.__name__])
         multiprocessing.forkserver.ensure_running()
 
 
