@@ -33,8 +33,7 @@ class StoredModel(NamedTuple):
 class Serving(Admission):
     """Used from the event loop only."""
 
-    def __init__(self, backend: Backend, store: object = None) -> None:
-        backend = Backend.open(backend) if store else backend  # STOPGAP
+    def __init__(self, backend: Backend) -> None:
         super().__init__("predictions", backend.settings.max_pending_predictions)
         self._backend = backend
         self._finding = ThreadPoolExecutor(1, "find")

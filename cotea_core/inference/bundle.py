@@ -75,7 +75,7 @@ class Bundle:
         self.info = info = read_bundle_info(folder)
         architecture, layers = info.architecture, load_layers(folder, info)
         trial = gated_trial(info.served, architecture, device)
-        exact = exact_runtime(architecture, device)
+        self._exact_runtime = exact = exact_runtime(architecture, device)
         self.runtime = trial.runtime if trial else exact
         self.batch_size = batch_size(architecture)
         scales = _read_scales(folder)
@@ -92,19 +92,20 @@ class Bundle:
         try:
             outputs = self._run(self._fast, pixels)
         except Untraceable:  # This machine's OpenVINO refuses what the exporter's took.
-            self._fast, self._close_call = self._exact, 0
+            self._fast, self._close_call, self.runtime = self._exact, 0, self._exact_runtime
             return self._run(self._exact, pixels)
-        if len(close := close_calls(outputs, self._close_call)):
-            outputs[close] = self._run(self._exact, pixels[close])
+        # One by one, since they are rare, and a second compiled form of fp32 is large.
+        for row in close_calls(outputs, self._close_call):
+            outputs[row] = self._run(self._exact, pixels[row : row + 1])[0]
         return outputs
 
     def warm_up(self) -> None:
         """Compiles all that a later call could need."""
         grey = np.full((torch.get_num_threads(), *self.info.architecture.input_size, 3), 128, "u1")
-        for pixels in (grey, grey[:1]):
-            self.outputs(pixels)
-            if self._close_call:
-                self._run(self._exact, pixels)
+        self.outputs(grey)
+        self.outputs(grey[:1])
+        if self._close_call:
+            self._run(self._exact, grey[:1])
 
     def _run(self, halves: tuple[Trunk, Top], pixels: np.ndarray) -> np.ndarray:
         (trunk, top), starts = halves, range(0, len(pixels), self.batch_size)

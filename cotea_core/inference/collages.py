@@ -23,8 +23,8 @@ def collages(size: Size) -> Iterator[np.ndarray]:
 
 def _shapes(size: Size, rng: np.random.Generator) -> np.ndarray:
     # A smooth background, like a sky or a wall, is where transformers' largest values arise.
-    corners = Image.fromarray(np.uint8([[_colour(rng) for _ in range(2)] for _ in range(2)]))
-    image = corners.resize(size[::-1], Image.Resampling.BICUBIC)
+    corners = np.array([_colour(rng) for _ in range(4)], np.uint8).reshape(2, 2, 3)
+    image = Image.fromarray(corners).resize(size[::-1], Image.Resampling.BICUBIC)
     canvas = ImageDraw.Draw(image)
     for _ in range(int(2 ** rng.uniform(3, 9))):
         points = _points(size, rng)

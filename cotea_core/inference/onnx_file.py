@@ -69,7 +69,7 @@ def write_onnx(bundle: Path, file: Path) -> None:
     before, after = (
         parser.parse_graph(f"{signature} {{{nodes}}}") for nodes in (_BEFORE, _AFTER[info.task])
     )
-    constants = {
+    constants: dict[str, np.ndarray] = {
         "first": np.array([0], np.int64),
         "half": np.array(0.5, np.float32),
         "input_size": np.array(size, np.int64),

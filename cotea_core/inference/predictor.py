@@ -16,7 +16,7 @@ from cotea_core.data.images import Decoded, Size, load_image
 from cotea_core.errors import CoteaError
 from cotea_core.hardware import best_device, use_threads
 from cotea_core.inference.bundle import Bundle
-from cotea_core.inference.bundle_info import INFO_FILE
+from cotea_core.inference.bundle_info import INFO_FILE, Precision
 from cotea_core.inference.importing import unpack_checked
 from cotea_core.inference.predictions import MaskPrediction, Prediction
 from cotea_core.tasks import colours
@@ -35,8 +35,12 @@ class Predictor:
         self._bundle = _load(Path(bundle))
         self._one_at_a_time = threading.Lock()
         self.info = self._bundle.info
-        self.precision = self._bundle.runtime.precision
         self.batch_size = self._bundle.batch_size
+
+    @property
+    def precision(self) -> Precision:
+        """On this machine."""
+        return self._bundle.runtime.precision
 
     def predict(self, images: Iterable[Image], *, overlay: bool = False) -> list[Answer]:
         """`overlay` adds each mask in colour over its image."""

@@ -75,4 +75,8 @@ def _unflatten(values: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return values.reshape(*shape[:dim], *sizes, *shape[dim + 1 :])
 
 
-_SPELT_OUT = {F.rms_norm: _rms_norm, torch.rms_norm: _rms_norm, Tensor.unflatten: _unflatten}
+_SPELT_OUT: dict[Any, Any] = {
+    F.rms_norm: _rms_norm,
+    torch.rms_norm: _rms_norm,
+    Tensor.unflatten: _unflatten,
+}

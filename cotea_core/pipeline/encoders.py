@@ -20,7 +20,7 @@ from cotea_core.inference.bundle_info import Runtime, read_bundle_info
 from cotea_core.inference.collages import collages
 from cotea_core.inference.halves import Trunk
 from cotea_core.inference.int8 import Scales, calibrate
-from cotea_core.inference.runtimes import exact_runtime, fast_runtimes, gated_trial
+from cotea_core.inference.runtimes import exact_runtime, gated_trial
 from cotea_core.networks.architecture import Architecture
 from cotea_core.networks.backbones import cut_backbone
 from cotea_core.stages import StageContext
@@ -132,10 +132,8 @@ class StoredModelEncoder:
 
 
 def encoder_for(
-    architecture: Architecture, runtime: Runtime, cache: TrunkCache | None = None
+    architecture: Architecture, runtime: Runtime, cache: TrunkCache | None
 ) -> PixelEncoder | TrunkEncoder:
-    if isinstance(runtime, torch.device):  # STOPGAP
-        runtime = [exact_runtime(architecture, runtime), *fast_runtimes(architecture, runtime)][-1]
     if architecture.cut_at_pixels:
         return PixelEncoder(architecture)
     return TrunkEncoder(architecture, runtime, cache)

@@ -47,7 +47,9 @@ def encode_data(
         trunks = {}
         for each in set(architectures.values()):
             runtimes = [*fast_runtimes(each, stage.device), exact_runtime(each, stage.device)]
-            runtime = next(one for one in runtimes if int8 or one.precision != "int8")
+            # Among the tokens below trained blocks are a few huge ones, which int8 clips.
+            rounds = int8 and each.trainable_blocks == 0
+            runtime = next(one for one in runtimes if rounds or one.precision != "int8")
             trunks[each] = encoder_for(each, runtime, cache)
         encoders: list[Encoder] = [*trunks.values(), *others]
         prepare_data(
@@ -85,6 +87,6 @@ def _error(stage: Stage, architecture: Architecture, name: str, cache: TrunkCach
         rows = data.inputs(split, name)[:_SAMPLE].astype(np.float32)
         contents = [data.read_image(split, row, stage.context.access) for row in range(len(rows))]
         expected = exact.from_files(contents).astype(np.float32)
-        spread = np.linalg.norm(expected - expected.mean(0))
+        spread = float(np.linalg.norm(expected - expected.mean(0)))
         errors.append(np.linalg.norm(rows - expected) / max(spread, 1e-12))
     return float(np.max(errors))

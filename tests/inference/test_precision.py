@@ -1,0 +1,190 @@
+"""Lower precision is served only where it agrees with fp32, and the report scores what is."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from cotea_core.data.prepared import PreparedData
+from cotea_core.inference import runtimes
+from cotea_core.inference.bundle import Bundle
+from cotea_core.inference.bundle_info import Runtime, Served, Trial, read_bundle_info
+from cotea_core.inference.close_calls import close_calls
+from cotea_core.inference.engines import Engine
+from cotea_core.inference.halves import Top
+from cotea_core.inference.int8 import calibrate
+from cotea_core.inference.predictor import Predictor
+from cotea_core.pipeline import run_stage
+from cotea_core.pipeline.encoders import TrunkEncoder
+from tests.core.jobs import context_for, run_stages
+from tests.inference.conftest import compiled_job
+
+CPU = torch.device("cpu")
+INT8 = Runtime(engine="openvino", device="cpu", precision="int8", floats="fp32")
+needs_int8 = pytest.mark.skipif(not runtimes._has_int8(), reason="The CPU has no VNNI.")
+
+
+def export_again(trained, output, data=None):
+    context = context_for(data or trained.data, cache_folder=trained.data / "cache")
+    run_stage("export", compiled_job(), trained.folders, output, context)
+    return json.loads((output / "report.json").read_bytes())
+
+
+def accuracy(predictor, images):
+    labels = [answer.label for answer in predictor.predict(images)]
+    return 100 * np.mean([a == b.parent.name for a, b in zip(labels, images, strict=True)])
+
+
+@needs_int8
+def test_the_report_says_what_is_served_and_scores_it(trained, predictor):
+    served, scores = trained.report.served, trained.report.scores.student
+    assert served == predictor.info.served
+    assert served.precision == predictor.precision != "fp32"
+    assert served.agreement >= 99
+    assert served.trials[0].runtime.precision == "int8"
+    assert served.trials[0].images >= 100
+    assert accuracy(predictor, trained.images("mnist")) == pytest.approx(scores.source)
+    assert accuracy(predictor, trained.images("optdigits")) == pytest.approx(scores.target)
+    assert scores.source > 80
+
+
+def test_an_answer_does_not_depend_on_the_batch(trained, predictor):
+    images = trained.images("optdigits")[::3]
+    assert predictor.predict(images) == [predictor.predict([image])[0] for image in images]
+
+
+@needs_int8
+def test_a_precision_that_disagrees_is_not_served(trained, tmp_path, monkeypatch):
+    build, run = Top.__init__, Top.__call__
+
+    def noting(self, network, task, architecture, runtime, scales):
+        build(self, network, task, architecture, runtime, scales)
+        self.turns = int(runtime.precision != "fp32")
+
+    monkeypatch.setattr(Top, "__init__", noting)
+    monkeypatch.setattr(Top, "__call__", lambda top, rows: np.roll(run(top, rows), top.turns, 1))
+    monkeypatch.setattr("cotea_core.pipeline.gate.safe_lead", lambda *_: 0)
+    served = export_again(trained, tmp_path)["served"]
+    assert (served["precision"], served["agreement"]) == ("fp32", None)
+    assert {(each["agreement"], each["passed"]) for each in served["trials"]} == {(0, False)}
+    assert "short of 99%" in served["summary"]
+    assert not (tmp_path / "bundle/int8.safetensors").exists()
+    assert Bundle(tmp_path / "bundle", CPU).runtime.precision == "fp32"
+
+
+@needs_int8
+def test_a_near_tie_gets_fp32s_answer(trained, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(3, 96, 96, 3), dtype=np.uint8)
+    bundle, info = shutil.copytree(trained.bundle, tmp_path / "b"), read_bundle_info(trained.bundle)
+    trial = info.served.trials[-1].model_copy(update={"close_call": 1e9})
+    outputs = []
+    for served in (Served(), Served(trials=[trial])):
+        changed = info.model_copy(update={"served": served})
+        (bundle / "bundle.json").write_text(changed.model_dump_json())
+        outputs.append(Bundle(bundle, CPU).outputs(pixels))
+    np.testing.assert_array_equal(*outputs)
+    logits = np.array([[0, 5, 4.9], [9, 0, 1], [0, np.nan, 1]])
+    assert close_calls(logits, 0.2).tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("has", "passed", "expected"),
+    [
+        ("int8 bf16 openvino", "int8/bf16", "int8/bf16"),
+        ("int8 openvino", "int8/bf16", "int8/fp32"),
+        ("int8 bf16 openvino", "int8/fp32", "int8/fp32"),
+        ("int8 bf16 openvino", "bf16/bf16", "bf16/bf16"),
+        ("bf16 openvino", "int8/bf16", None),
+        ("openvino", "bf16/bf16", None),
+        ("int8 bf16", "bf16/bf16", None),
+    ],
+)
+def test_another_machine_uses_only_what_passed(has, passed, expected, trained, monkeypatch):
+    monkeypatch.setattr(runtimes, "_has_int8", lambda: "int8" in has)
+    monkeypatch.setattr(runtimes, "gains_from_bf16", lambda _: "bf16" in has)
+    monkeypatch.setattr(runtimes, "find_spec", lambda _: "openvino" in has)
+    trials = [
+        Trial(
+            runtime=INT8.model_copy(update={"precision": name[:4], "floats": name[5:]}),
+            images=100,
+            agreement=99,
+            close_call=0,
+            close_calls=0,
+            passed=name == passed,
+        )
+        for name in ("int8/bf16", "int8/fp32", "bf16/bf16")
+    ]
+    architecture = read_bundle_info(trained.bundle).architecture
+    chosen = runtimes.gated_trial(Served(trials=trials), architecture, CPU)
+    assert (chosen and f"{chosen.runtime.precision}/{chosen.runtime.floats}") == expected
+
+
+def test_without_openvino_a_bundle_predicts_alike(trained, predictor, monkeypatch):
+    monkeypatch.setattr(runtimes, "find_spec", lambda _: None)
+    monkeypatch.setattr("cotea_core.inference.engines.OpenVinoEngine", None)
+    plain, images = Predictor(trained.bundle, threads=1), trained.images("optdigits")
+    assert plain.precision == "fp32"
+    assert [a.label for a in plain.predict(images)] == [a.label for a in predictor.predict(images)]
+
+
+def test_a_later_job_computes_only_its_new_image(trained, tmp_path, monkeypatch):
+    data = shutil.copytree(trained.data, tmp_path / "data")
+    with next(data.glob("optdigits/test/*/*")).open("ab") as file:
+        file.write(b"changed")
+    encode, encoded = TrunkEncoder.__call__, []
+
+    def counting(self, pixels):
+        encoded.append((self.name, len(pixels)))
+        return encode(self, pixels)
+
+    monkeypatch.setattr(TrunkEncoder, "__call__", counting)
+    run_stages(compiled_job(), tmp_path, context_for(data, cache_folder=data / "cache"), "prepare")
+    assert {count for _, count in encoded} == {1}
+    assert len(encoded) == len(dict(encoded))
+
+
+@needs_int8
+def test_features_that_int8_blurs_are_computed_again(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("cotea_core.pipeline.encoding._MOST_ERROR", 0)
+    context = context_for(trained.data, cache_folder=trained.data / "cache")
+    folder = run_stages(compiled_job(), tmp_path, context, "prepare")["prepare"]
+    name = json.loads((folder / "plan.json").read_bytes())["encoders"]["student"]
+    assert "int8" not in name
+    assert len(PreparedData(folder).inputs("target_train", name)) == 75
+    assert not list(folder.glob("*int8*"))
+
+
+@needs_int8
+@pytest.mark.parametrize("kind", ["linear", "convolution"])
+def test_int8_layers_compute_nearly_the_same(kind):
+    def layer():
+        return nn.Linear(32, 32) if kind == "linear" else nn.Conv2d(32, 32, 3, padding=1)
+
+    module = nn.Sequential(layer(), nn.ReLU(), layer(), nn.GELU(), layer()).requires_grad_(False)
+    inputs = torch.randn(12, 32, 6, 32) + torch.randn(32)
+    scales = calibrate(module, inputs[:8].split(1))
+    assert list(scales) == ["0", "2", "4"]
+    outputs, expected = Engine(module, INT8, scales, 32)(inputs[8:].numpy()), module(inputs[8:])
+    assert 1e-3 < np.linalg.norm(outputs - expected.numpy()) / expected.norm() < 0.05
+
+
+def test_a_network_that_does_not_compile_runs_in_torch():
+    class Unusual(nn.Module):
+        def forward(self, values):
+            return values.cummax(1)[0]
+
+    exact = INT8.model_copy(update={"precision": "fp32"})
+    assert Engine(Unusual(), exact, {}, 32)(np.float32([[2, 1, 3]])).tolist() == [[2, 2, 3]]
+
+
+def test_openvino_is_imported_without_its_telemetry():
+    program = (
+        "import sys; from cotea_core.inference.openvino_engine import _core; _core();"
+        "sys.exit(any('telemetry' in name or 'ovc' in name for name in sys.modules))"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
