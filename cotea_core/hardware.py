@@ -31,7 +31,9 @@ def gains_from_bf16(device: torch.device) -> bool:
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=gains_from_bf16(device))
+    """A graph is traced in fp32: its runtime chooses the precision."""
+    enabled = gains_from_bf16(device) and not torch.jit.is_tracing()
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
 def place(module: M, device: torch.device) -> M:
