@@ -11,6 +11,7 @@ import { predictPage } from "./pages/predict.js";
 import { uploadsPage } from "./pages/uploads.js";
 import { fill, h } from "./ui/dom.js";
 import { errorBox } from "./ui/errors.js";
+import { refreshTimes } from "./ui/format.js";
 import { emptyState, heading, linkButton } from "./ui/widgets.js";
 
 // A page takes { id, query, signal, refresh } and gives its content. The signal fires when it is left.
@@ -70,4 +71,5 @@ for (const kind of ["dragover", "drop"]) {
   });
 }
 addEventListener("hashchange", () => show().then(() => scrollTo(0, 0)));
+setInterval(refreshTimes, 30_000);
 show();

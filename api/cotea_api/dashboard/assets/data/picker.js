@@ -64,9 +64,9 @@ function browsing(place, back, close) {
   return [
     folderBrowser({ ...place, onOpen: (path) => (typed.value = path), onFile: choose }),
     h("form", { class: "stack", onsubmit },
-      field("Path", typed, "Open the folder that holds the images or their class folders, or pick a manifest file."),
+      field("Path", typed, "Open the folder that holds the whole set, or pick a manifest file."),
       h("div", { class: "row apart" },
-        h("button", { type: "button", onclick: back }, "Other data…"),
+        h("button", { type: "button", onclick: back }, "Upload or switch…"),
         h("button", { class: "primary" }, "Use this folder"),
       ),
     ),

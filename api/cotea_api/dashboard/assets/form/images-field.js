@@ -35,15 +35,14 @@ export function imagesField(draft, name, { title, help, optional, schemas }) {
     if (!manifest) {
       return fill(body, h("button", { type: "button", class: "slot", onclick: pick }, icon("upload"), "Choose or drop data"));
     }
-    const { properties } = schemas.ManifestOptions;
-    const options = Object.keys(properties).filter((option) => !SOURCES.includes(option));
+    const options = Object.keys(schemas.manifest).filter((option) => !SOURCES.includes(option));
     const remove = { type: "button", class: "quiet", "aria-label": "Remove", onclick: () => set(undefined) };
     return fill(body,
       h("div", { class: "chosen" },
         h("button", { type: "button", class: "entry", title: "Change", onclick: pick }, icon("folder"), describe(manifest)),
         h("button", remove, icon("close")),
       ),
-      folded("Options", schemaFields(draft, `${name}.`, properties, options)),
+      folded("Options", schemaFields(draft, `${name}.`, schemas.manifest, options)),
     );
   }
 

@@ -1,10 +1,10 @@
 // The sections of the form for a job.
 
 import { modelLabel } from "../models/labels.js";
-import { fill, h } from "../ui/dom.js";
+import { fill, h, prose } from "../ui/dom.js";
 import { choices, field, select } from "../ui/fields.js";
 import { words } from "../ui/format.js";
-import { card, folded } from "../ui/widgets.js";
+import { card, folded, hint } from "../ui/widgets.js";
 import { imagesField } from "./images-field.js";
 import { placeFor } from "./problems.js";
 import { schemaFields } from "./schema.js";
@@ -17,6 +17,11 @@ const EXPLANATIONS = {
   paper: "The paper's own recipe. Needs a GPU",
 };
 
+const LAYOUTS = {
+  classification: "A labelled set is a folder for each class, as in `cat/01.jpg`, or a CSV, JSON Lines or list file.",
+  segmentation: "A labelled set is a folder with `images/01.jpg` and `masks/01.png`, or a COCO, CSV or JSON Lines file.",
+};
+
 export const SETS = {
   "source.train": { title: "Source images", help: "Labelled. They fix the classes." },
   "target.train": { title: "Target images", help: "From the new domain. They need no labels." },
@@ -27,7 +32,7 @@ export const SETS = {
 /** `server` has its `schemas`, its `methods` for each task, and its `models`. */
 export function jobFields(draft, server) {
   const { schemas } = server;
-  const settings = schemas.JobSpec.properties;
+  const settings = schemas.job;
   const valueOf = (name) => draft.get(name) ?? settings[name].default;
   const tiles = (name) => {
     const options = settings[name].enum.map((option) => [option, words(option), EXPLANATIONS[option]]);
@@ -37,10 +42,14 @@ export function jobFields(draft, server) {
   };
   const method = (role, label) => methodFields(draft, role, label, server.methods, valueOf);
   const [uda, student] = [method("uda", "Adaptation method"), method("student", "Student method")];
+  const layout = hint();
+  const describeLayout = () => fill(layout, prose(LAYOUTS[valueOf("task")]));
+  describeLayout();
+  draft.onChange(describeLayout);
 
   return [
     card("Task", tiles("task")),
-    card("Data", h("div", { class: "pair" },
+    card("Data", layout, h("div", { class: "pair" },
       Object.entries(SETS).map(([name, set]) => imagesField(draft, name, { ...set, schemas })),
     )),
     card("Training",
@@ -51,7 +60,7 @@ export function jobFields(draft, server) {
         schemaFields(draft, "", settings, ["backbone", "student_backbone"]),
         teacherFields(draft, server.models, valueOf),
         h("h3", {}, "Overrides of the preset"),
-        schemaFields(draft, "training.", schemas.Training.properties),
+        schemaFields(draft, "training.", schemas.training),
         uda.parameters,
         student.parameters,
         h("h3", {}, "Data"),

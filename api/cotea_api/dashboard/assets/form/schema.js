@@ -8,11 +8,15 @@ import { placeFor } from "./problems.js";
 
 const JSON_EXAMPLES = { array: "[…]", object: '{"…": "…"}' };
 
-let schemas;
+let openapi;
 
+/** The properties of a `job`, of its `training`, and of a `manifest`. */
 export async function apiSchemas() {
-  schemas ??= (await get("openapi.json")).components.schemas;
-  return schemas;
+  const { paths, components } = (openapi ??= await get("openapi.json"));
+  const propertiesOf = ({ $ref }) => components.schemas[$ref.split("/").at(-1)].properties;
+  const job = propertiesOf(paths["/jobs"].post.requestBody.content["application/json"].schema);
+  const manifest = propertiesOf(propertiesOf(job.source).train.anyOf.find(({ $ref }) => $ref));
+  return { job, training: propertiesOf(job.training), manifest };
 }
 
 /** A control for each of `properties`. `prefix` ends in a dot. */

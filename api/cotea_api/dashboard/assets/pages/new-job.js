@@ -23,7 +23,7 @@ export function startJobFrom(body) {
 export async function newJobPage({ signal }) {
   const [schemas, models] = await Promise.all([apiSchemas(), everything("models", signal)]);
   const methodsFor = async (task) => [task, await get("methods", { task }, signal)];
-  const methods = Object.fromEntries(await Promise.all(schemas.JobSpec.properties.task.enum.map(methodsFor)));
+  const methods = Object.fromEntries(await Promise.all(schemas.job.task.enum.map(methodsFor)));
   const draft = new Draft(JSON.parse(sessionStorage.getItem(SAVED_DRAFT)) ?? {});
   const [outcome, json] = [h("div", { class: "stack" }), h("div", {})];
   const form = h("div", { class: "stack" }, jobFields(draft, { schemas, methods, models }));
@@ -79,7 +79,7 @@ export async function newJobPage({ signal }) {
   });
 
   return [
-    heading("New job", "One model for your labelled domain and a new, unlabelled one.", actionButton("Start over", clear)),
+    heading("New job", null, actionButton("Start over", clear)),
     form,
     card(null, folded("The same job as JSON", hint(prose("For `POST /jobs`, or as a file for `cotea submit`.")), json)),
     outcome,

@@ -79,5 +79,8 @@ export async function liveRun({ noun, id, signal, deletion, onSuccess }) {
 
   show(await get(path, {}, signal));
   follow();
+  // A browser opens only six connections to a server, so a hidden tab gives up its own.
+  const onVisibility = () => (document.hidden ? following.abort() : follow());
+  document.addEventListener("visibilitychange", onVisibility, { signal });
   return { run, badge, actions, trouble: [connection, trouble], history: [stages, losses.element, log.element] };
 }

@@ -14,13 +14,17 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** Gives a function that refills `element` only when `data` has changed, which keeps the focus. */
+/** Gives a function that refills `element` when its data has changed, and keeps the focus. */
 export function redrawing(element, draw) {
+  const controls = () => [...element.querySelectorAll("a, button")];
   let shown;
   return (data) => {
     const text = JSON.stringify(data);
-    if (text !== shown) fill(element, draw(data));
+    if (text === shown) return;
     shown = text;
+    const focused = controls().indexOf(document.activeElement);
+    fill(element, draw(data));
+    controls()[focused]?.focus({ preventScroll: true });
   };
 }
 

@@ -36,8 +36,15 @@ export function timeTaken({ started_at, finished_at }) {
 }
 
 export function ago(time) {
+  return h("time", { class: "ago", datetime: time, title: new Date(time).toLocaleString() }, since(time));
+}
+
+export function refreshTimes() {
+  for (const element of document.querySelectorAll(".ago")) element.textContent = since(element.dateTime);
+}
+
+function since(time) {
   const seconds = (Date.now() - new Date(time)) / 1000;
   const [unit, length] = TIME_UNITS.find(([, length]) => seconds >= length) ?? [];
-  const text = unit ? relative.format(-Math.floor(seconds / length), unit) : "just now";
-  return h("time", { datetime: time, title: new Date(time).toLocaleString() }, text);
+  return unit ? relative.format(-Math.floor(seconds / length), unit) : "just now";
 }
