@@ -118,10 +118,14 @@ class _Int8Layer(nn.Module):
         step, origin, mean = scale.double()
         weight = layer.weight.detach().double()
         channels = (-1, *[1] * (weight.ndim - 2))
-        self._convolve = None
+        self._convolve, self._thin = None, nn.Sequential()
         if isinstance(layer, nn.Conv2d):
+            stride = layer.stride
+            # OpenVINO would leave a shortcut's strided 1×1 convolution in floating point.
+            if layer.kernel_size == (1, 1) != stride and layer.padding == (0, 0):
+                self._thin, stride = nn.Sequential(nn.MaxPool2d(1, stride)), (1, 1)
             self._convolve = partial(
-                F.conv2d, stride=layer.stride, padding=layer.padding, dilation=layer.dilation
+                F.conv2d, stride=stride, padding=layer.padding, dilation=layer.dilation
             )
             self._zero = 128 if origin.min() < 0 else 0
         else:
@@ -146,7 +150,7 @@ class _Int8Layer(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         weight = self.levels.float() * self.weight_step
         if self._convolve:
-            rounded = _ToLevels.apply(values * self.multiplier, self._zero)
+            rounded = _ToLevels.apply(self._thin(values) * self.multiplier, self._zero)
             return self._convolve(rounded, weight, self.shift)
         rounded = _ToLevels.apply(values * self.multiplier + self.offset, self._zero)
         return F.linear(rounded, weight, self.shift)
