@@ -23,7 +23,12 @@ REPORT_PAGE = "report.html"
 def submit(call: Call) -> Exit:
     from cotea_cli.uploading import job_for_server
 
-    job = call.client.submit(job_for_server(call), call.options.idempotency_key)
+    spec = job_for_server(call)
+    try:
+        job = call.client.submit(spec, call.options.idempotency_key)
+    except KeyboardInterrupt:
+        call.terminal.note("The server may have taken the job. `cotea jobs` tells.", "yellow")
+        raise
     return see_through(call, job)
 
 

@@ -49,16 +49,20 @@ def _without_collecting() -> Iterator[None]:
 
 
 def _run(options: Namespace) -> int:
+    from cotea_core.errors import CoteaError
+
     module, function = options.run.split(":")
     try:
         with _without_collecting():
             command = getattr(importlib.import_module(f"cotea_cli.{module}"), function)
         return int(command(options))
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise CoteaError("cannot_use", f"Cannot use {error.filename}: {error.strerror}.") from error
     except ModuleNotFoundError as error:
         if importlib.util.find_spec("cotea_api"):
             raise
-        from cotea_core.errors import CoteaError
-
         raise CoteaError(
             "needs_full_install",
             f"To run here, `cotea {options.command}` needs the whole of cotea, and this is only "

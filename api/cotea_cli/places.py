@@ -47,11 +47,7 @@ def anchored(manifest: Any, folder: Path) -> Any:
         return manifest
     if options.dataset or not os.path.exists(beside(_leading_path(options))):
         return manifest
-    if (
-        options.items
-        and not options.root
-        and beside(options.items[0].image) != options.items[0].image
-    ):
+    if options.items and not options.root and beside(first := options.items[0].image) != first:
         options = options.model_copy(update={"root": "."})
     moved = with_paths(options, beside)
     return moved.path if isinstance(manifest, str) else moved.model_dump(exclude_unset=True)
@@ -62,7 +58,11 @@ def here(manifest: Manifest) -> Manifest:
 
     def relative(path: str) -> str:
         native = _native(path)
-        return Path(os.path.relpath(native)).as_posix() if os.path.exists(native) else path
+        if not os.path.exists(native):
+            return path
+        if ".." in Path(native).parts:  # After a link it leads elsewhere than it reads.
+            native = os.path.realpath(native)
+        return Path(os.path.relpath(native)).as_posix()
 
     return _in_the_same_form(manifest, with_paths(options_of(manifest), relative))
 

@@ -15,7 +15,7 @@ from cotea_cli.jobs import REPORT_PAGE
 from cotea_cli.local_job import local_job
 from cotea_cli.startup import read_settings
 from cotea_cli.terminal import Terminal
-from cotea_client.files import cannot_write, whole_file
+from cotea_client.files import whole_file
 from cotea_core.errors import CoteaError
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, Monitor, StageContext, stage_graph
 from cotea_jobs.views import StageView, Status
@@ -41,10 +41,7 @@ def train(options: Namespace) -> Exit:
         from cotea_core.pipeline import run_job
         from cotea_core.report_page import render_html
 
-        try:
-            report = run_job(job.spec, output, context)
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise cannot_write(error.filename, error) from error
+        report = run_job(job.spec, output, context)
         bars.stage_ended()
     with whole_file(page) as draft:
         draft.write_text(render_html(report), encoding="utf-8")
