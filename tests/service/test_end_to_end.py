@@ -24,16 +24,20 @@ def images(data_root):
     return sorted(data_root.glob("target/test/*/*.png"))
 
 
+def test_the_report_is_a_page_that_can_run_and_load_nothing(embedded):
+    page = httpx.get(f"{embedded.url}/jobs/{embedded.first_job.id}/report.html", timeout=60)
+    assert page.headers["Content-Type"].startswith("text/html")
+    assert page.headers["Content-Security-Policy"].startswith("default-src 'none'")
+    assert all(name in page.text for name in CLASSES)
+
+
 def test_a_job_runs_each_stage_once_and_keeps_only_its_model(stack, job):
     stages = [(stage.name, stage.status, stage.progress, stage.attempts) for stage in job.stages]
     assert stages == [(name, "succeeded", 1, 1) for name in STAGES]
     model = stack.client.model("default")
-    assert (model.id, model.job, model.classes, model.image_size) == (
-        job.model,
-        job.id,
-        CLASSES,
-        32,
-    )
+    assert (model.id, model.job, model.classes) == (job.model, job.id, CLASSES)
+    assert (model.input_size, model.precision) == ((32, 32), "fp32")
+    assert model.scores == job.scores == stack.client.report(job.id).scores.student
     eventually(lambda: not (stack.home / "artifacts" / "jobs" / job.id).exists())
     eventually(lambda: not list(stack.folder.glob(f"*/scratch/{job.id}*")))
     assert sorted(stack.bundle_of(job)) == ["bundle.json", "model.safetensors"]
