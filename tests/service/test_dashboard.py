@@ -137,7 +137,9 @@ def test_from_a_folder_of_images_to_predictions(dashboard, tmp_path):
 
     page.get_by_label("Steps").fill("10")
     dashboard.press("Validate")
-    dashboard.shows(broken.name, page.get_by_role("group", name="Target images"))
+    problems = page.get_by_role("group", name="Target images").get_by_role("alert")
+    dashboard.shows(broken.name, problems)
+    assert problems.text_content().count(broken.name) == 1
     page.get_by_label("Skip unreadable").check()
     dashboard.press("Validate")
     dashboard.shows("Ready to submit")

@@ -32,7 +32,7 @@ export async function followEvents(path, position, { signal, onEvent, isDone, on
 async function* eventsIn(body) {
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     const blocks = (unfinished + chunk.value).split(/\r?\n\r?\n/);
     unfinished = blocks.pop();
     yield* blocks.map(fieldsOf);

@@ -21,13 +21,16 @@ export const isKeyRefusal = (error) => error.code in REFUSALS;
 export function keyHeaders() {
   const key = storedKey();
   // A header holds bytes, and the server compares them with its key in UTF-8.
-  return key ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` } : {};
+  return key
+    ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` }
+    : {};
 }
 
 /** All the requests that were refused together wait for one answer. */
 export function askForKey(refusal) {
-  asking ??= dialog("This server needs its key", (close) => keyForm(refusal, close), { required: true })
-    .finally(() => (asking = null));
+  asking ??= dialog("This server needs its key", (close) => keyForm(refusal, close), {
+    required: true,
+  }).finally(() => (asking = null));
   return asking;
 }
 
@@ -41,7 +44,9 @@ function keyForm(refusal, close) {
     forgetButton.hidden = false;
     close();
   };
-  return h("form", { class: "stack", onsubmit },
+  return h(
+    "form",
+    { class: "stack", onsubmit },
     hasKey() && notice("bad", REFUSALS[refusal.code]),
     field("API key", key, "The value of `COTEA_API_KEY` where the server runs."),
     checkbox("Remember it on this device", remember),

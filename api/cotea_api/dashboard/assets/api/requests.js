@@ -11,7 +11,8 @@ export class ApiError extends Error {
 }
 
 export async function request(method, path, { query, json, body, headers, signal } = {}) {
-  if (json) [body, headers] = [JSON.stringify(json), { ...headers, "Content-Type": "application/json" }];
+  if (json)
+    [body, headers] = [JSON.stringify(json), { ...headers, "Content-Type": "application/json" }];
   return withKey(async (key) => {
     const options = { method, body, headers: { ...headers, ...key }, signal, cache: "no-store" };
     const response = await fetch(address(path, query), options).catch((error) => {
@@ -40,20 +41,28 @@ export async function everything(path, signal) {
 
 /** Posts a large body. Unlike fetch, XMLHttpRequest tells how much has been sent. */
 export function upload(path, body, { query, signal, onProgress }) {
-  return withKey((key) => new Promise((resolve, reject) => {
-    const xhr = new XMLHttpRequest();
-    xhr.open("POST", address(path, query));
-    for (const header of Object.entries({ "Content-Type": "application/octet-stream", ...key })) {
-      xhr.setRequestHeader(...header);
-    }
-    xhr.upload.onprogress = (event) => onProgress(event.loaded);
-    xhr.onload = () =>
-      xhr.status < 300 ? resolve(JSON.parse(xhr.response)) : reject(refusal(xhr.status, xhr.response));
-    xhr.onerror = () => reject(unreachable());
-    xhr.onabort = () => reject(signal.reason);
-    signal.addEventListener("abort", () => xhr.abort());
-    xhr.send(body);
-  }));
+  return withKey(
+    (key) =>
+      new Promise((resolve, reject) => {
+        const xhr = new XMLHttpRequest();
+        xhr.open("POST", address(path, query));
+        for (const header of Object.entries({
+          "Content-Type": "application/octet-stream",
+          ...key,
+        })) {
+          xhr.setRequestHeader(...header);
+        }
+        xhr.upload.onprogress = (event) => onProgress(event.loaded);
+        xhr.onload = () =>
+          xhr.status < 300
+            ? resolve(JSON.parse(xhr.response))
+            : reject(refusal(xhr.status, xhr.response));
+        xhr.onerror = () => reject(unreachable());
+        xhr.onabort = () => reject(signal.reason);
+        signal.addEventListener("abort", () => xhr.abort());
+        xhr.send(body);
+      }),
+  );
 }
 
 /** Saves an answer as a file, by default under the server's name. A link could not send the key. */

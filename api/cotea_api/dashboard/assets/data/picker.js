@@ -19,14 +19,18 @@ let lastPlace;
 
 /** Resolves to { dataset, path }, either of which may be undefined, or to nothing if it is closed. */
 export function pickData(title) {
-  return dialog(title, (close, signal) => {
-    const body = h("div", { class: "stack" });
-    const showPlaces = () => fill(body, places(browse, signal));
-    const browse = (place) => fill(body, browsing(place, showPlaces, close));
-    if (lastPlace) browse(lastPlace);
-    else showPlaces();
-    return body;
-  }, { wide: true });
+  return dialog(
+    title,
+    (close, signal) => {
+      const body = h("div", { class: "stack" });
+      const showPlaces = () => fill(body, places(browse, signal));
+      const browse = (place) => fill(body, browsing(place, showPlaces, close));
+      if (lastPlace) browse(lastPlace);
+      else showPlaces();
+      return body;
+    },
+    { wide: true },
+  );
 }
 
 export function startPickingIn(dataset) {
@@ -37,14 +41,25 @@ const placeOf = (dataset) => ({ dataset: dataset.id, title: uploadName(dataset) 
 
 function places(browse, signal) {
   const entry = (symbol, place, note) =>
-    h("button", { type: "button", class: "entry", onclick: () => browse(place) },
-      icon(symbol), h("span", {}, place.title), note && hint(note),
+    h(
+      "button",
+      { type: "button", class: "entry", onclick: () => browse(place) },
+      icon(symbol),
+      h("span", {}, place.title),
+      note && hint(note),
     );
   const list = h("div", { class: "entries places" }, entry("server", { title: DATA_ROOT }));
   everything("datasets", signal).then(
-    (datasets) => list.append(...datasets.map((dataset) =>
-      entry("folder", placeOf(dataset), [count(dataset.images, "image"), " · ", ago(dataset.created_at)]),
-    )),
+    (datasets) =>
+      list.append(
+        ...datasets.map((dataset) =>
+          entry("folder", placeOf(dataset), [
+            count(dataset.images, "image"),
+            " · ",
+            ago(dataset.created_at),
+          ]),
+        ),
+      ),
     (error) => list.append(errorBox(error)),
   );
   const upload = uploader((dataset) => browse(placeOf(dataset)), signal);
@@ -52,9 +67,16 @@ function places(browse, signal) {
 }
 
 function browsing(place, back, close) {
-  const typed = h("input", { spellcheck: "false", autocapitalize: "off", placeholder: "The top folder" });
+  const typed = h("input", {
+    spellcheck: "false",
+    autocapitalize: "off",
+    placeholder: "The top folder",
+  });
   const choose = (path) => {
-    lastPlace = { ...place, path: path.includes("://") ? "" : path.split("/").slice(0, -1).join("/") };
+    lastPlace = {
+      ...place,
+      path: path.includes("://") ? "" : path.split("/").slice(0, -1).join("/"),
+    };
     close({ dataset: place.dataset, path: path || (place.dataset ? undefined : ".") });
   };
   const onsubmit = (event) => {
@@ -63,9 +85,13 @@ function browsing(place, back, close) {
   };
   return [
     folderBrowser({ ...place, onOpen: (path) => (typed.value = path), onFile: choose }),
-    h("form", { class: "stack", onsubmit },
+    h(
+      "form",
+      { class: "stack", onsubmit },
       field("Path", typed, "Open the folder that holds the whole set, or pick a manifest file."),
-      h("div", { class: "row apart" },
+      h(
+        "div",
+        { class: "row apart" },
         h("button", { type: "button", onclick: back }, "Upload or switch…"),
         h("button", { class: "primary" }, "Use this folder"),
       ),

@@ -8,7 +8,10 @@ export function tarOf(files) {
   const parts = files.flatMap(({ path, file }) => {
     const name = encoder.encode(path);
     // GNU tar's way to write a long name: as the content of a member that comes first.
-    const longName = name.length > NAME_BYTES ? member(encoder.encode("././@LongLink"), "L", new Blob([name])) : [];
+    const longName =
+      name.length > NAME_BYTES
+        ? member(encoder.encode("././@LongLink"), "L", new Blob([name]))
+        : [];
     return [...longName, ...member(name.subarray(0, NAME_BYTES), "0", file)];
   });
   return new Blob([...parts, new Uint8Array(2 * BLOCK)]);
@@ -23,6 +26,12 @@ function member(name, type, content) {
   put(148, " ".repeat(8)); // The checksum counts its own place as spaces.
   put(156, type);
   put(257, "ustar  ");
-  put(148, `${header.reduce((sum, byte) => sum + byte).toString(8).padStart(6, "0")}\0`);
+  put(
+    148,
+    `${header
+      .reduce((sum, byte) => sum + byte)
+      .toString(8)
+      .padStart(6, "0")}\0`,
+  );
   return [header, content, new Uint8Array((BLOCK - (content.size % BLOCK)) % BLOCK)];
 }

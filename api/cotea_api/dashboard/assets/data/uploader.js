@@ -17,7 +17,9 @@ export function uploader(onUploaded, signal) {
     const dataset = await uploadFiles(transfers, files, signal);
     if (dataset) onUploaded(dataset);
   };
-  const zone = h("div", { class: "dropzone" },
+  const zone = h(
+    "div",
+    { class: "dropzone" },
     icon("upload"),
     h("p", {}, "Drop a folder, a zip or a tar here"),
     row(

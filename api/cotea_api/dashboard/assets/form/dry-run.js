@@ -16,14 +16,24 @@ export function dryRunCard({ summary, skipped }) {
   if (!splits.length) return null;
   const isHeldOut = (split) => split === "source_test" && summary.source_test_held_out;
   const warnings = [...summary.warnings, ...summary.duplicates.map(duplicatesText)];
-  return card("What the job would read",
+  return card(
+    "What the job would read",
     bigFigures([
       ["Classes", number(summary.classes.length)],
-      ...splits.map(([split, { images }]) => [titleOf(split), number(images), isHeldOut(split) && "held out"]),
+      ...splits.map(([split, { images }]) => [
+        titleOf(split),
+        number(images),
+        isHeldOut(split) && "held out",
+      ]),
     ]),
     warnings.map((warning) => notice("warning", h("p", {}, prose(warning)))),
-    skipped.length > 0 && folded(`${count(skipped.length, "unreadable file")} left out`, problemList(skipped)),
-    summary.classes.length > 0 && classTable(summary, splits.filter(([, split]) => split.per_class)),
+    skipped.length > 0 &&
+      folded(`${count(skipped.length, "unreadable file")} left out`, problemList(skipped)),
+    summary.classes.length > 0 &&
+      classTable(
+        summary,
+        splits.filter(([, split]) => split.per_class),
+      ),
   );
 }
 
@@ -40,15 +50,35 @@ function classTable({ classes, unit }, splits) {
     return (name) => shown(counts.get(name) ?? 0);
   });
   const more = classes.length - MOST_CLASSES;
-  return scrolling("Classes",
-    h("table", { class: "numbers" },
-      h("thead", {}, h("tr", {},
-        [unit === "pixels" ? "Share of pixels" : "Class", ...splits.map(([split]) => titleOf(split))].map((title) => h("th", { scope: "col" }, title)),
-      )),
-      h("tbody", {}, classes.slice(0, MOST_CLASSES).map((name) => h("tr", {},
-        h("th", { scope: "row" }, name),
-        columns.map((amountOf) => h("td", {}, amountOf(name))),
-      ))),
+  return scrolling(
+    "Classes",
+    h(
+      "table",
+      { class: "numbers" },
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          [
+            unit === "pixels" ? "Share of pixels" : "Class",
+            ...splits.map(([split]) => titleOf(split)),
+          ].map((title) => h("th", { scope: "col" }, title)),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        classes.slice(0, MOST_CLASSES).map((name) =>
+          h(
+            "tr",
+            {},
+            h("th", { scope: "row" }, name),
+            columns.map((amountOf) => h("td", {}, amountOf(name))),
+          ),
+        ),
+      ),
     ),
     more > 0 && hint(`And ${count(more, "more class", "more classes")}.`),
   );

@@ -33,13 +33,34 @@ export function imagesField(draft, name, { title, help, optional, schemas }) {
   function draw() {
     const manifest = draft.get(name);
     if (!manifest) {
-      return fill(body, h("button", { type: "button", class: "slot", onclick: pick }, icon("upload"), "Choose or drop data"));
+      return fill(
+        body,
+        h(
+          "button",
+          { type: "button", class: "slot", onclick: pick },
+          icon("upload"),
+          "Choose or drop data",
+        ),
+      );
     }
     const options = Object.keys(schemas.manifest).filter((option) => !SOURCES.includes(option));
-    const remove = { type: "button", class: "quiet", "aria-label": "Remove", onclick: () => set(undefined) };
-    return fill(body,
-      h("div", { class: "chosen" },
-        h("button", { type: "button", class: "entry", title: "Change", onclick: pick }, icon("folder"), describe(manifest)),
+    const remove = {
+      type: "button",
+      class: "quiet",
+      "aria-label": "Remove",
+      onclick: () => set(undefined),
+    };
+    return fill(
+      body,
+      h(
+        "div",
+        { class: "chosen" },
+        h(
+          "button",
+          { type: "button", class: "entry", title: "Change", onclick: pick },
+          icon("folder"),
+          describe(manifest),
+        ),
         h("button", remove, icon("close")),
       ),
       folded("Options", schemaFields(draft, `${name}.`, schemas.manifest, options)),
@@ -49,8 +70,15 @@ export function imagesField(draft, name, { title, help, optional, schemas }) {
   if (typeof draft.get(name) === "string") draft.set(name, { path: draft.get(name) });
   draw();
   const id = uniqueId();
-  const element = h("div", { class: "field images", role: "group", "aria-labelledby": id },
-    h("div", {}, h("h3", { id }, title, optional && h("span", { class: "hint" }, " optional")), hint(help)),
+  const element = h(
+    "div",
+    { class: "field images", role: "group", "aria-labelledby": id },
+    h(
+      "div",
+      {},
+      h("h3", { id }, title, optional && h("span", { class: "hint" }, " optional")),
+      hint(help),
+    ),
     body,
     transfers,
   );

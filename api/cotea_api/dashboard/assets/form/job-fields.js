@@ -18,15 +18,25 @@ const EXPLANATIONS = {
 };
 
 const LAYOUTS = {
-  classification: "A labelled set is a folder for each class, as in `cat/01.jpg`, or a CSV, JSON Lines or list file.",
-  segmentation: "A labelled set is a folder with `images/01.jpg` and `masks/01.png`, or a COCO, CSV or JSON Lines file.",
+  classification:
+    "A labelled set is a folder for each class, as in `cat/01.jpg`, or a CSV, JSON Lines or list file.",
+  segmentation:
+    "A labelled set is a folder with `images/01.jpg` and `masks/01.png`, or a COCO, CSV or JSON Lines file.",
 };
 
 export const SETS = {
   "source.train": { title: "Source images", help: "Labelled. They fix the classes." },
   "target.train": { title: "Target images", help: "From the new domain. They need no labels." },
-  "source.test": { title: "Source test set", help: "Without one, part of the source is held out.", optional: true },
-  "target.test": { title: "Target test set", help: "Labelled, and only ever scored.", optional: true },
+  "source.test": {
+    title: "Source test set",
+    help: "Without one, part of the source is held out.",
+    optional: true,
+  },
+  "target.test": {
+    title: "Target test set",
+    help: "Labelled, and only ever scored.",
+    optional: true,
+  },
 };
 
 /** `server` has its `schemas`, its `methods` for each task, and its `models`. */
@@ -35,10 +45,19 @@ export function jobFields(draft, server) {
   const settings = schemas.job;
   const valueOf = (name) => draft.get(name) ?? settings[name].default;
   const tiles = (name) => {
-    const options = settings[name].enum.map((option) => [option, words(option), EXPLANATIONS[option]]);
-    return placeFor(name, h("div", { class: "field" },
-      choices(words(name), "tiles", options, valueOf(name), (value) => draft.set(name, value)),
-    ));
+    const options = settings[name].enum.map((option) => [
+      option,
+      words(option),
+      EXPLANATIONS[option],
+    ]);
+    return placeFor(
+      name,
+      h(
+        "div",
+        { class: "field" },
+        choices(words(name), "tiles", options, valueOf(name), (value) => draft.set(name, value)),
+      ),
+    );
   };
   const method = (role, label) => methodFields(draft, role, label, server.methods, valueOf);
   const [uda, student] = [method("uda", "Adaptation method"), method("student", "Student method")];
@@ -49,13 +68,21 @@ export function jobFields(draft, server) {
 
   return [
     card("Task", tiles("task")),
-    card("Data", layout, h("div", { class: "pair" },
-      Object.entries(SETS).map(([name, set]) => imagesField(draft, name, { ...set, schemas })),
-    )),
-    card("Training",
+    card(
+      "Data",
+      layout,
+      h(
+        "div",
+        { class: "pair" },
+        Object.entries(SETS).map(([name, set]) => imagesField(draft, name, { ...set, schemas })),
+      ),
+    ),
+    card(
+      "Training",
       tiles("preset"),
       h("div", { class: "pair" }, uda.choice, student.choice),
-      folded("Advanced settings",
+      folded(
+        "Advanced settings",
         h("h3", {}, "Networks"),
         schemaFields(draft, "", settings, ["backbone", "student_backbone"]),
         teacherFields(draft, server.models, valueOf),
@@ -83,20 +110,28 @@ function methodFields(draft, role, label, methodsByTask, valueOf) {
   function draw() {
     const methods = methodsByTask[valueOf("task")][role];
     const fitting = methods.filter(({ presets }) => presets.includes(valueOf("preset")));
-    if (draft.get(name) && !fitting.some((method) => method.name === draft.get(name))) choose(undefined);
+    if (draft.get(name) && !fitting.some((method) => method.name === draft.get(name)))
+      choose(undefined);
     const chosen = methods.find((method) => method.name === valueOf(name));
-    const list = select(fitting.map((method) => [method.name, method.name]), chosen.name, (method) => {
-      choose(method);
-      draw();
-      choice.querySelector("select").focus();
-    });
+    const list = select(
+      fitting.map((method) => [method.name, method.name]),
+      chosen.name,
+      (method) => {
+        choose(method);
+        draw();
+        choice.querySelector("select").focus();
+      },
+    );
     list.title = chosen.citation;
     fill(choice, field(label, list, chosen.summary));
     const properties = chosen.params.properties ?? {};
-    fill(parameters, Object.keys(properties).length > 0 && [
-      h("h3", {}, `Parameters of ${chosen.name}`),
-      schemaFields(draft, `${params}.`, properties),
-    ]);
+    fill(
+      parameters,
+      Object.keys(properties).length > 0 && [
+        h("h3", {}, `Parameters of ${chosen.name}`),
+        schemaFields(draft, `${params}.`, properties),
+      ],
+    );
   }
 
   draw();
@@ -108,13 +143,23 @@ function teacherFields(draft, models, valueOf) {
   const element = h("div", { class: "fields" });
   const draw = () => {
     const fitting = models.filter((model) => model.task === valueOf("task"));
-    fill(element, ["source", "target"].map((role) => {
-      const name = `teachers.${role}`;
-      if (draft.get(name) && !fitting.some(({ id }) => id === draft.get(name))) draft.set(name, undefined);
-      const options = [["", "Train one"], ...fitting.map((model) => [model.id, modelLabel(model)])];
-      const list = select(options, draft.get(name), (id) => draft.set(name, id || undefined));
-      return placeFor(name, field(`${words(role)} teacher`, list, "A stored model can stand in for it."));
-    }));
+    fill(
+      element,
+      ["source", "target"].map((role) => {
+        const name = `teachers.${role}`;
+        if (draft.get(name) && !fitting.some(({ id }) => id === draft.get(name)))
+          draft.set(name, undefined);
+        const options = [
+          ["", "Train one"],
+          ...fitting.map((model) => [model.id, modelLabel(model)]),
+        ];
+        const list = select(options, draft.get(name), (id) => draft.set(name, id || undefined));
+        return placeFor(
+          name,
+          field(`${words(role)} teacher`, list, "A stored model can stand in for it."),
+        );
+      }),
+    );
   };
   draw();
   draft.onChange((changed) => changed === "task" && draw());
@@ -123,9 +168,23 @@ function teacherFields(draft, models, valueOf) {
 
 function classesField(draft) {
   const oninput = () => {
-    const names = box.value.split("\n").map((line) => line.trim()).filter(Boolean);
+    const names = box.value
+      .split("\n")
+      .map((line) => line.trim())
+      .filter(Boolean);
     draft.set("classes", names.length ? names : undefined);
   };
-  const box = h("textarea", { rows: 3, spellcheck: "false", oninput }, draft.get("classes")?.join("\n"));
-  return placeFor("classes", field("Classes", box, "One on each line, in order. They name integer labels and a mask's values."));
+  const box = h(
+    "textarea",
+    { rows: 3, spellcheck: "false", oninput },
+    draft.get("classes")?.join("\n"),
+  );
+  return placeFor(
+    "classes",
+    field(
+      "Classes",
+      box,
+      "One on each line, in order. They name integer labels and a mask's values.",
+    ),
+  );
 }

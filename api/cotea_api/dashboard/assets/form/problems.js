@@ -14,7 +14,9 @@ export function placeProblems(form, problems) {
   const places = [...form.querySelectorAll("[data-field]")];
   places.forEach(clear);
   places.sort((a, b) => b.dataset.field.length - a.dataset.field.length);
-  const byPlace = Map.groupBy(problems, ({ field }) => places.find((place) => isWithin(field, place.dataset.field)));
+  const byPlace = Map.groupBy(problems, ({ field }) =>
+    places.find((place) => isWithin(field, place.dataset.field)),
+  );
   for (const [place, own] of byPlace) {
     if (place) show(place, own);
   }
@@ -36,10 +38,13 @@ export function focusFirstProblem(form) {
 const isWithin = (field, outer) => `${field}.`.startsWith(`${outer}.`);
 
 function show(place, problems) {
-  const unnamed = problems.map((problem) => (problem.field === place.dataset.field ? { ...problem, field: null } : problem));
+  const unnamed = problems.map((problem) =>
+    problem.field === place.dataset.field ? { ...problem, field: null } : problem,
+  );
   place.classList.add("faulty");
   place.append(h("div", { class: "fault", role: "alert" }, problemList(unnamed)));
-  for (let fold = place.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+  for (let fold = place.closest("details"); fold; fold = fold.parentElement.closest("details"))
+    fold.open = true;
 }
 
 function clear(place) {

@@ -21,7 +21,9 @@ export async function apiSchemas() {
 
 /** A control for each of `properties`. `prefix` ends in a dot. */
 export function schemaFields(draft, prefix, properties, names = Object.keys(properties)) {
-  const fields = names.map((name) => schemaField(draft, prefix + name, words(name), properties[name]));
+  const fields = names.map((name) =>
+    schemaField(draft, prefix + name, words(name), properties[name]),
+  );
   return h("div", { class: "fields" }, fields);
 }
 
@@ -30,7 +32,11 @@ function schemaField(draft, name, label, schema) {
   const [value, set] = [draft.get(name), (value) => draft.set(name, value)];
   const [{ type, enum: listed }] = kinds;
   if (type === "boolean" && schema.default === false) {
-    const box = h("input", { type: "checkbox", checked: value, onchange: () => set(box.checked || undefined) });
+    const box = h("input", {
+      type: "checkbox",
+      checked: value,
+      onchange: () => set(box.checked || undefined),
+    });
     return placeFor(name, checkbox(label, box, schema.description));
   }
   const options = type === "boolean" ? [true, false] : kinds.length === 1 && listed;
@@ -40,9 +46,14 @@ function schemaField(draft, name, label, schema) {
 
 function oneOf(options, schema, value, set) {
   const label = (option) => ({ true: "Yes", false: "No" })[option] ?? option;
-  const unset = ["", (schema.default ?? null) === null ? "Automatic" : `Default (${label(schema.default)})`];
+  const unset = [
+    "",
+    (schema.default ?? null) === null ? "Automatic" : `Default (${label(schema.default)})`,
+  ];
   const pairs = options.map((option) => [JSON.stringify(option), label(option)]);
-  return select([unset, ...pairs], JSON.stringify(value), (chosen) => set(chosen ? JSON.parse(chosen) : undefined));
+  return select([unset, ...pairs], JSON.stringify(value), (chosen) =>
+    set(chosen ? JSON.parse(chosen) : undefined),
+  );
 }
 
 function typedIn(kinds, schema, value, set) {

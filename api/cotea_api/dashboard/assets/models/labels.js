@@ -1,9 +1,19 @@
 // How models are named.
 
+import { number } from "../ui/format.js";
+
+const CLASSES_SHOWN = 3;
+
 export const modelName = (model) => model.name || model.id;
+
+/** Ids look alike, so the first classes help to tell models apart. */
+export function classPreview({ classes }) {
+  const more = classes.length - CLASSES_SHOWN;
+  return classes.slice(0, CLASSES_SHOWN).join(", ") + (more > 0 ? ` and ${number(more)} more` : "");
+}
 
 /** For a list of options. */
 export function modelLabel(model) {
   const aliases = model.aliases.length ? `${model.aliases.join(", ")} · ` : "";
-  return `${aliases}${modelName(model)} · ${model.task}`;
+  return `${aliases}${modelName(model)} · ${classPreview(model)}`;
 }

@@ -35,12 +35,28 @@ export function maskResult({ mask, overlay, shares }, original, classes, fileNam
   };
   const shown = h("div", {}, views.Overlay);
   const colourOf = paletteOf(mask);
-  const legend = classes.map((label, index) => ({ label, share: shares[label], colour: colourOf(index) }));
+  const legend = classes.map((label, index) => ({
+    label,
+    share: shares[label],
+    colour: colourOf(index),
+  }));
   return [
     shown,
-    h("div", { class: "row apart" },
-      choices("View", "segments", Object.keys(views).map((name) => [name, name]), "Overlay", (name) => fill(shown, views[name])),
-      h("a", { href: png(mask), download: `${fileName.replace(/\.\w+$/, "")}-mask.png` }, "Save mask"),
+    h(
+      "div",
+      { class: "row apart" },
+      choices(
+        "View",
+        "segments",
+        Object.keys(views).map((name) => [name, name]),
+        "Overlay",
+        (name) => fill(shown, views[name]),
+      ),
+      h(
+        "a",
+        { href: png(mask), download: `${fileName.replace(/\.\w+$/, "")}-mask.png` },
+        "Save mask",
+      ),
     ),
     bars(legend.filter(({ share }) => share > 0).sort((a, b) => b.share - a.share)),
   ];
@@ -50,5 +66,6 @@ export function maskResult({ mask, overlay, shares }, original, classes, fileNam
 function paletteOf(png) {
   const bytes = atob(png);
   const start = bytes.indexOf("PLTE") + "PLTE".length;
-  return (index) => `rgb(${[0, 1, 2].map((channel) => bytes.charCodeAt(start + 3 * index + channel))})`;
+  return (index) =>
+    `rgb(${[0, 1, 2].map((channel) => bytes.charCodeAt(start + 3 * index + channel))})`;
 }

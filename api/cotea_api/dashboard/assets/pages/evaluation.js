@@ -13,15 +13,38 @@ export async function evaluationPage({ id, signal }) {
     fill(result, summary(evaluation), evaluation.measurement && details(evaluation.measurement));
   };
   const deletion = "Its scores and predictions go for good. The model and the images stay.";
-  const { run, badge, actions, trouble, history } = await liveRun({ noun: "evaluation", id, signal, deletion, onSuccess });
-  const subtitle = [badge, " ", h("a", { href: `#/models/${run.model}` }, run.model), " · ", ago(run.created_at)];
+  const { run, badge, actions, trouble, history } = await liveRun({
+    noun: "evaluation",
+    id,
+    signal,
+    deletion,
+    onSuccess,
+  });
+  const subtitle = [
+    badge,
+    " ",
+    h("a", { href: `#/models/${run.model}` }, run.model),
+    " · ",
+    ago(run.created_at),
+  ];
   return [heading(`Evaluation on ${run.data}`, subtitle, actions), trouble, result, history];
 }
 
-function summary({ id, task, metric, score: value, interval, images, labelled, unreadable, warnings }) {
+function summary({
+  id,
+  task,
+  metric,
+  score: value,
+  interval,
+  images,
+  labelled,
+  unreadable,
+  warnings,
+}) {
   const predictions = (format) => () => download(`evaluations/${id}/predictions`, { format });
-  const range = interval && `95% interval: ${interval.map((end) => end.toFixed(1)).join(" to ")}`;
-  return card(null,
+  const range = interval && `95% interval: ${interval.map((end) => end.toFixed(1)).join("–")}`;
+  return card(
+    null,
     bigFigures([
       ...(value === null ? [] : [[metricName(metric), score(value), range]]),
       ["Images", number(images)],
@@ -33,21 +56,38 @@ function summary({ id, task, metric, score: value, interval, images, labelled, u
     row(
       actionButton("Predictions as CSV", predictions("csv")),
       actionButton("Predictions as JSON Lines", predictions("jsonl")),
-      task === "segmentation" && actionButton("Masks as a zip", () => download(`evaluations/${id}/masks`)),
+      task === "segmentation" &&
+        actionButton("Masks as a zip", () => download(`evaluations/${id}/masks`)),
     ),
   );
 }
 
 function details({ metric, per_class, mistakes }) {
-  const present = per_class.filter((result) => result.score !== null).sort((a, b) => a.score - b.score);
-  const confusions = mistakes.map(({ truth, predicted, share }) => ({ label: `${truth} → ${predicted}`, share: share / 100 }));
-  return h("div", { class: "pair" },
-    card(metric === "miou" ? "IoU of each class" : "Recall of each class",
+  const present = per_class
+    .filter((result) => result.score !== null)
+    .sort((a, b) => a.score - b.score);
+  const confusions = mistakes
+    .toSorted((a, b) => b.share - a.share)
+    .map(({ truth, predicted, share }) => ({
+      label: `${truth} → ${predicted}`,
+      share: share / 100,
+    }));
+  return h(
+    "div",
+    { class: "pair" },
+    card(
+      metric === "miou" ? "IoU of each class" : "Recall of each class",
       hint("The weakest first."),
-      scrolling("Classes", bars(present.map(({ label, score }) => ({ label, share: score / 100 })))),
+      scrolling(
+        "Classes",
+        bars(present.map(({ label, score }) => ({ label, share: score / 100 }))),
+      ),
     ),
-    card("Commonest mistakes",
-      hint(mistakes.length ? "Truth → prediction, as a share of the true class." : "There were none."),
+    card(
+      "Common mistakes",
+      hint(
+        mistakes.length ? "Truth → prediction, as a share of the true class." : "There were none.",
+      ),
       mistakes.length > 0 && scrolling("Mistakes", bars(confusions)),
     ),
   );

@@ -15,13 +15,20 @@ export async function evaluationsPage({ query, signal }) {
 }
 
 export function evaluationList({ model, ...options }) {
-  const draw = (evaluations) => table({
-    Data: (run) => [h("a", { href: `#/evaluations/${run.id}` }, run.data), !model && hint(run.model)],
-    Status: briefStatus,
-    Score: (run) => run.score !== null && metricScore(run.score, run.metric),
-    Images: (run) => run.images !== null && number(run.images),
-    Started: (run) => ago(run.created_at),
-  }, evaluations);
+  const draw = (evaluations) =>
+    table(
+      {
+        Data: (run) => [
+          h("a", { href: `#/evaluations/${run.id}` }, run.data),
+          !model && hint(run.model),
+        ],
+        Status: briefStatus,
+        Score: (run) => run.score !== null && metricScore(run.score, run.metric),
+        Images: (run) => run.images !== null && number(run.images),
+        Started: (run) => ago(run.created_at),
+      },
+      evaluations,
+    );
   const isLive = (evaluations) => !evaluations.every(isFinal);
   return pagedList({ path: "evaluations", filter: { model }, draw, isLive, ...options });
 }

@@ -18,29 +18,56 @@ export async function jobPage({ id, signal }) {
   const views = {
     Report: h("div", { class: "stack" }, waiting("Loading the report…")),
     Progress: h("div", { class: "stack" }),
-    Settings: card(null, row(actionButton("New job from these settings", () => startJobFrom(body))), jsonBlock(body)),
+    Settings: card(
+      null,
+      row(actionButton("New job from these settings", () => startJobFrom(body))),
+      jsonBlock(body),
+    ),
   };
 
   function offerViews(names, ...beside) {
-    const show = (shown) => Object.entries(views).forEach(([name, view]) => (view.hidden = name !== shown));
-    fill(switcher, choices("View", "segments", names.map((name) => [name, name]), names[0], show), row(beside));
+    const show = (shown) =>
+      Object.entries(views).forEach(([name, view]) => (view.hidden = name !== shown));
+    fill(
+      switcher,
+      choices(
+        "View",
+        "segments",
+        names.map((name) => [name, name]),
+        names[0],
+        show,
+      ),
+      row(beside),
+    );
     show(names[0]);
   }
 
   async function onSuccess(job) {
     offerViews(Object.keys(views), nextSteps(job));
     const downloads = row(
-      actionButton("Download as HTML", () => download(`jobs/${id}/report.html`, {}, `${id}-report.html`)),
-      actionButton("Download as JSON", () => download(`jobs/${id}/report`, {}, `${id}-report.json`)),
+      actionButton("Download as HTML", () =>
+        download(`jobs/${id}/report.html`, {}, `${id}-report.html`),
+      ),
+      actionButton("Download as JSON", () =>
+        download(`jobs/${id}/report`, {}, `${id}-report.json`),
+      ),
     );
     fill(views.Report, await reportFrame(id, signal), downloads);
   }
 
   offerViews(["Progress", "Settings"]);
   const deletion = "Its report, log and files go for good. Its model stays.";
-  const { run, badge, actions, trouble, history } = await liveRun({ noun: "job", id, signal, deletion, onSuccess });
+  const { run, badge, actions, trouble, history } = await liveRun({
+    noun: "job",
+    id,
+    signal,
+    deletion,
+    onSuccess,
+  });
   fill(views.Progress, history);
-  const about = [words(run.task), run.preset, `${run.uda_method} + ${run.student_method}`].join(" · ");
+  const about = [words(run.task), run.preset, `${run.uda_method} + ${run.student_method}`].join(
+    " · ",
+  );
   const subtitle = [badge, ` ${about} · `, ago(run.created_at), " · ", h("code", {}, id)];
   return [heading(jobTitle(run), subtitle, actions), trouble, switcher, Object.values(views)];
 }
@@ -48,14 +75,17 @@ export async function jobPage({ id, signal }) {
 function nextSteps(job) {
   return [
     actionButton("Label a sample", () => askForSample(job)),
-    job.model && linkButton("Open the model", `#/models/${job.model}`),
+    job.model && linkButton("Model", `#/models/${job.model}`),
     job.model && linkButton("Try it", `#/predict?model=${job.model}`, "primary"),
   ];
 }
 
-/** Without the nulls and empty objects that stand for "not set". */
-function withoutBlanks(value) {
-  if (value === null || typeof value !== "object" || Array.isArray(value)) return value ?? undefined;
-  const kept = Object.entries(value).map(([key, inner]) => [key, withoutBlanks(inner)]).filter(([, inner]) => inner !== undefined);
+/** Without the nulls and empty objects that stand for "not set". A colour's null means "ignore". */
+function withoutBlanks(value, name) {
+  if (value === null || typeof value !== "object" || Array.isArray(value))
+    return value ?? undefined;
+  const kept = Object.entries(value)
+    .map(([key, inner]) => [key, name === "colour_map" ? inner : withoutBlanks(inner, key)])
+    .filter(([, inner]) => inner !== undefined);
   return kept.length ? Object.fromEntries(kept) : undefined;
 }

@@ -15,32 +15,48 @@ export async function jobsPage({ query, signal }) {
   const empty = status
     ? emptyState(`No ${status} jobs`, "Try another filter.")
     : emptyState(
-      "Train your first model",
-      "Give labelled images of one domain, and unlabelled images of a new one. You get one model for both, and a report of how far to trust it.",
-      newJob(),
-    );
+        "Train your first model",
+        "Give labelled images of one domain, and unlabelled images of a new one. You get one model for both, and a report of how far to trust it.",
+        newJob(),
+      );
   const isLive = (jobs) => !jobs.every(isFinal);
-  const list = await pagedList({ path: "jobs", filter: { status }, query, signal, draw, empty, isLive });
+  const list = await pagedList({
+    path: "jobs",
+    filter: { status },
+    query,
+    signal,
+    draw,
+    empty,
+    isLive,
+  });
   return [heading("Jobs", null, newJob()), filters(status), list.element];
 }
 
 function filters(current) {
-  const link = (status) => h("a",
-    { href: status ? `#/jobs?status=${status}` : "#/jobs", "aria-current": status === current && "true" },
-    words(status ?? "all"),
-  );
+  const link = (status) =>
+    h(
+      "a",
+      {
+        href: status ? `#/jobs?status=${status}` : "#/jobs",
+        "aria-current": status === current && "true",
+      },
+      words(status ?? "all"),
+    );
   return h("nav", { class: "filters", "aria-label": "Status" }, [null, ...STATUSES].map(link));
 }
 
 function draw(jobs) {
-  return table({
-    Job: (job) => [
-      h("a", { href: `#/jobs/${job.id}` }, jobTitle(job)),
-      hint([words(job.task), job.preset, job.uda_method].join(" · ")),
-    ],
-    Status: briefStatus,
-    "On the target": targetScore,
-    Submitted: (job) => ago(job.created_at),
-    Took: timeTaken,
-  }, jobs);
+  return table(
+    {
+      Job: (job) => [
+        h("a", { href: `#/jobs/${job.id}` }, jobTitle(job)),
+        hint([words(job.task), job.preset, job.uda_method].join(" · ")),
+      ],
+      Status: briefStatus,
+      "On the target": targetScore,
+      Submitted: (job) => ago(job.created_at),
+      Took: timeTaken,
+    },
+    jobs,
+  );
 }

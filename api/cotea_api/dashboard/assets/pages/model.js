@@ -7,35 +7,67 @@ import { codeBlock, jsonBlock } from "../ui/code.js";
 import { actionButton, ask, toast } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { ago, bytes, count, words } from "../ui/format.js";
-import { bigFigures, metricName, score } from "../ui/scores.js";
-import { card, chips, facts, folded, heading, hint, linkButton, row, scrolling } from "../ui/widgets.js";
+import { bigFigures, estimate, metricName, score } from "../ui/scores.js";
+import {
+  card,
+  chips,
+  facts,
+  folded,
+  heading,
+  hint,
+  linkButton,
+  row,
+  scrolling,
+} from "../ui/widgets.js";
 import { evaluationList } from "./evaluations.js";
 
 export async function modelPage({ id, query, signal, refresh }) {
-  const [model, aliases] = await Promise.all([get(`models/${id}`, {}, signal), everything("aliases", signal)]);
-  const none = hint("None yet. Score this model on labelled images, or predict a whole folder into a file.");
+  const [model, aliases] = await Promise.all([
+    get(`models/${id}`, {}, signal),
+    everything("aliases", signal),
+  ]);
+  const none = hint(
+    "None yet. Score this model on labelled images, or predict a whole folder into a file.",
+  );
   const evaluations = await evaluationList({ model: model.id, query, signal, empty: none });
   const own = aliases.filter((alias) => alias.model === model.id);
-  const section = (title, action) => h("div", { class: "row apart section" }, h("h2", {}, title), action);
+  const section = (title, action) =>
+    h("div", { class: "row apart section" }, h("h2", {}, title), action);
   return [
-    heading(modelName(model), [words(model.task), " · added ", ago(model.created_at)],
+    heading(
+      modelName(model),
+      [words(model.task), " · added ", ago(model.created_at)],
       linkButton("Try it", `#/predict?model=${model.id}`, "primary"),
       actionButton("Delete", () => remove(model), "danger"),
     ),
     overview(model),
     usage(model),
-    section("Aliases", actionButton("Point an alias here", () => askForAlias(model, aliases, refresh))),
-    own.length ? aliasTable(own, refresh) : hint("None. An alias lets you change the model that callers get, without changing them."),
-    section("Evaluations", actionButton("Score on data", () => askForEvaluation(model))),
+    section(
+      "Aliases",
+      actionButton("Point an alias here", () => askForAlias(model, aliases, refresh)),
+    ),
+    own.length
+      ? aliasTable(own, refresh)
+      : hint("None. An alias is a name that callers use, and that you can move to a better model."),
+    section(
+      "Evaluations",
+      actionButton("Score on data", () => askForEvaluation(model)),
+    ),
     evaluations.element,
   ];
 }
 
 function overview(model) {
   const measured = Object.entries(model.scores ?? {}).filter(([, value]) => value !== null);
-  const figures = measured.map(([domain, value]) => [words(domain), score(value), metricName(model.metric)]);
-  if (model.estimated_target !== null) figures.push(["Target, estimated", score(model.estimated_target), "Without labels"]);
-  return card(null,
+  const figures = measured.map(([domain, value]) => [
+    words(domain),
+    score(value),
+    metricName(model.metric),
+  ]);
+  if (model.estimated_target !== null)
+    figures.push(["Target, estimated", estimate(model.estimated_target), "Without labels"]);
+  return card(
+    null,
     figures.length > 0 && bigFigures(figures),
     facts({
       Backbone: model.backbone,
@@ -54,13 +86,16 @@ function overview(model) {
 function usage(model) {
   const url = new URL(`predict?model=${model.id}`, location);
   const key = hasKey() ? ' \\\n  -H "Authorization: Bearer $COTEA_API_KEY"' : "";
-  return card("Use it",
+  return card(
+    "Use it",
     codeBlock(`curl '${url}' -F file=@image.jpg${key}`),
     row(
       actionButton("Download the bundle", () => download(`models/${model.id}/bundle`)),
       actionButton("Download as ONNX", () => download(`models/${model.id}/onnx`)),
     ),
-    hint("A bundle predicts offline in Python, and imports into another server. The ONNX file runs without cotea."),
+    hint(
+      "A bundle predicts offline in Python, and imports into another server. The ONNX file runs without cotea.",
+    ),
   );
 }
 

@@ -1,10 +1,10 @@
 import { everything } from "../api/requests.js";
 import { aliasTable } from "../models/aliases.js";
-import { modelName } from "../models/labels.js";
+import { classPreview, modelName } from "../models/labels.js";
 import { toast } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { fileButton } from "../ui/files.js";
-import { ago, count, words } from "../ui/format.js";
+import { ago, words } from "../ui/format.js";
 import { pagedList } from "../ui/paging.js";
 import { targetScore } from "../ui/scores.js";
 import { transfer } from "../ui/transfer.js";
@@ -19,7 +19,13 @@ export async function modelsPage({ query, signal, refresh }) {
   const transfers = h("div", { class: "stack" });
   const importBundle = async ([{ file }]) => {
     const query = { name: file.name.replace(/\.zip$/i, "") };
-    const model = await transfer(transfers, { name: file.name, path: "models", query, body: file, afterwards: "Checking…" });
+    const model = await transfer(transfers, {
+      name: file.name,
+      path: "models",
+      query,
+      body: file,
+      afterwards: "Checking…",
+    });
     if (!model) return;
     toast("The model is imported.");
     if (!signal.aborted) location.hash = `#/models/${model.id}`;
@@ -33,18 +39,22 @@ export async function modelsPage({ query, signal, refresh }) {
 }
 
 export function noModels() {
-  const text = "Each job that succeeds leaves one. You can also import a bundle from another server.";
+  const text =
+    "Each job that succeeds leaves one. You can also import a bundle from another server.";
   return emptyState("No models yet", text, linkButton("New job", "#/jobs/new", "primary"));
 }
 
 function draw(models) {
-  return table({
-    Model: (model) => [
-      h("a", { href: `#/models/${model.id}` }, modelName(model)),
-      hint([words(model.task), count(model.classes.length, "class", "classes"), model.backbone].join(" · ")),
-    ],
-    Aliases: ({ aliases }) => aliases.length > 0 && chips(aliases, "alias"),
-    "On the target": targetScore,
-    Added: (model) => ago(model.created_at),
-  }, models);
+  return table(
+    {
+      Model: (model) => [
+        h("a", { href: `#/models/${model.id}` }, modelName(model)),
+        hint([words(model.task), model.backbone, classPreview(model)].join(" · ")),
+      ],
+      Aliases: ({ aliases }) => aliases.length > 0 && chips(aliases, "alias"),
+      "On the target": targetScore,
+      Added: (model) => ago(model.created_at),
+    },
+    models,
+  );
 }

@@ -43,8 +43,13 @@ export async function newJobPage({ signal }) {
 
   function showProblems(problems, ...more) {
     const unplaced = placeProblems(form, problems);
-    const where = unplaced.length < problems.length && hint("They are marked above, beside their fields.");
-    const title = h("p", {}, h("strong", {}, `${count(problems.length, "problem")} to mend first.`));
+    const where =
+      unplaced.length < problems.length && hint("They are marked above, beside their fields.");
+    const title = h(
+      "p",
+      {},
+      h("strong", {}, `${count(problems.length, "problem")} to mend first.`),
+    );
     fill(outcome, notice("bad", title, where, unplaced.length > 0 && problemList(unplaced)), more);
     focusFirstProblem(form);
   }
@@ -52,38 +57,66 @@ export async function newJobPage({ signal }) {
   async function validate() {
     checking = new AbortController();
     fill(outcome, waiting("Reading every image…"));
-    const found = await send("POST", "jobs/validate", { json: completeBody(draft), signal: checking.signal });
+    const found = await send("POST", "jobs/validate", {
+      json: completeBody(draft),
+      signal: checking.signal,
+    });
     if (!found.ok) return showProblems(found.problems, dryRunCard(found));
     placeProblems(form, []);
-    fill(outcome, notice("good", h("p", {}, h("strong", {}, "Ready to submit."), " No problem was found.")), dryRunCard(found));
+    fill(
+      outcome,
+      notice("good", h("p", {}, h("strong", {}, "Ready to submit."), " No problem was found.")),
+      dryRunCard(found),
+    );
     return outcome.scrollIntoView({ block: "nearest" });
   }
 
   async function submit() {
     // With the key, a second try after a lost answer gives the same job.
-    const job = await send("POST", "jobs", { json: completeBody(draft), headers: { "Idempotency-Key": submission } });
+    const job = await send("POST", "jobs", {
+      json: completeBody(draft),
+      headers: { "Idempotency-Key": submission },
+    });
     sessionStorage.removeItem(SAVED_DRAFT);
     location.hash = `#/jobs/${job.id}`;
   }
 
   const button = (label, action, kind) => {
-    const refused = (error) => (error.problems?.length ? showProblems(error.problems) : fill(outcome, errorBox(error)));
-    const element = h("button", { class: kind, onclick: () => whileBusy(element, action, refused) }, label);
+    const refused = (error) =>
+      error.problems?.length ? showProblems(error.problems) : fill(outcome, errorBox(error));
+    const element = h(
+      "button",
+      { class: kind, onclick: () => whileBusy(element, action, refused) },
+      label,
+    );
     return element;
   };
-  const clear = () => ask({
-    title: "Start over?",
-    content: "This empties the form. Your uploads stay.",
-    confirm: "Start over",
-    action: () => startJobFrom({}),
-  });
+  const clear = () =>
+    ask({
+      title: "Start over?",
+      content: "This empties the form. Your uploads stay.",
+      confirm: "Start over",
+      action: () => startJobFrom({}),
+    });
 
   return [
     heading("New job", null, actionButton("Start over", clear)),
     form,
-    card(null, folded("The same job as JSON", hint(prose("For `POST /jobs`, or as a file for `cotea submit`.")), json)),
+    card(
+      null,
+      folded(
+        "The same job as JSON",
+        hint(prose("For `POST /jobs`, or as a file for `cotea submit`.")),
+        json,
+      ),
+    ),
     outcome,
-    h("div", { class: "row end actions" }, button("Validate", validate), button("Submit", submit, "primary")),
+    h(
+      "div",
+      { class: "row end actions" },
+      button("Validate", validate),
+      button("Submit", submit, "primary"),
+    ),
   ];
 }
 
@@ -91,7 +124,8 @@ export async function newJobPage({ signal }) {
 function completeBody(draft) {
   const missing = Object.keys(SETS).filter((field) => !SETS[field].optional && !draft.get(field));
   const problems = missing.map((field) => ({ field, message: "Choose these images." }));
-  if (problems.length) throw new ApiError({ code: "invalid_request", message: "A set is missing.", problems });
+  if (problems.length)
+    throw new ApiError({ code: "invalid_request", message: "A set is missing.", problems });
   return draft.body;
 }
 

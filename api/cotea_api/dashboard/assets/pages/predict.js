@@ -33,7 +33,10 @@ export async function predictPage({ query, signal }) {
     fill(note, visible.length > MOST_IMAGES && notice("warning", tooMany));
     cards = [...added, ...cards];
     cards.splice(MOST_IMAGES).forEach((card) => card.release());
-    fill(results, cards.map((card) => card.element));
+    fill(
+      results,
+      cards.map((card) => card.element),
+    );
     added.forEach(enqueue);
   }
 
@@ -45,19 +48,32 @@ export async function predictPage({ query, signal }) {
 
   addEventListener("paste", (event) => take(named(event.clipboardData.files)), { signal });
   signal.addEventListener("abort", () => cards.forEach((card) => card.release()));
-  const zone = h("div", { class: "dropzone" },
+  const zone = h(
+    "div",
+    { class: "dropzone" },
     icon("image"),
     h("p", {}, "Drop or paste images here"),
     fileButton("Choose images", { multiple: true, accept: "image/*,.heic" }, take, "primary"),
   );
-  const chooser = field("Model", select(models.map((option) => [option.id, modelLabel(option)]), model.id, change));
+  const chooser = field(
+    "Model",
+    select(
+      models.map((option) => [option.id, modelLabel(option)]),
+      model.id,
+      change,
+    ),
+  );
   return [heading("Predict", null, chooser), acceptDrops(zone, take), note, results];
 }
 
 function resultCard({ path, file }) {
   const url = URL.createObjectURL(file);
   const original = picture(url, path);
-  const element = h("article", { class: "card stack result", "aria-label": path, "aria-live": "polite" });
+  const element = h("article", {
+    class: "card stack result",
+    "aria-label": path,
+    "aria-live": "polite",
+  });
   const show = (...content) => fill(element, content, hint(path));
   return {
     element,
@@ -68,9 +84,12 @@ function resultCard({ path, file }) {
       const query = { model: id, overlay: isMask || undefined };
       const headers = { "Content-Type": "application/octet-stream" };
       try {
-        const [answer] = (await send("POST", "predict", { query, body: file, headers, signal })).predictions;
+        const [answer] = (await send("POST", "predict", { query, body: file, headers, signal }))
+          .predictions;
         element.classList.toggle("mask", isMask);
-        show(isMask ? maskResult(answer, original, classes, file.name) : labelResult(answer, original));
+        show(
+          isMask ? maskResult(answer, original, classes, file.name) : labelResult(answer, original),
+        );
       } catch (error) {
         show(original, errorBox(error.problems?.[0] ?? error));
       }

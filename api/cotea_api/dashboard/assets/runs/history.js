@@ -18,7 +18,10 @@ export function lossCurves() {
     cancelAnimationFrame(frame);
     frame = requestAnimationFrame(() => {
       element.hidden = false;
-      fill(charts, [...points].map(([stage, own]) => lossChart(stage, own)));
+      fill(
+        charts,
+        [...points].map(([stage, own]) => lossChart(stage, own)),
+      );
     });
   };
   return { element, add };
@@ -26,12 +29,19 @@ export function lossCurves() {
 
 export function logView() {
   const list = h("ol", { class: "log" });
-  const add = ({ time, level, stage, message }) => list.append(
-    h("li", { class: level.toLowerCase() },
-      h("time", { datetime: time, title: new Date(time).toLocaleString() }, new Date(time).toLocaleTimeString("en-GB")),
-      h("span", { class: "muted" }, stage && words(stage)),
-      h("span", {}, message),
-    ),
-  );
+  const add = ({ time, level, stage, message }) =>
+    list.append(
+      h(
+        "li",
+        { class: level.toLowerCase() },
+        h(
+          "time",
+          { datetime: time, title: new Date(time).toLocaleString() },
+          new Date(time).toLocaleTimeString("en-GB"),
+        ),
+        h("span", { class: "muted" }, stage && words(stage)),
+        h("span", {}, message),
+      ),
+    );
   return { element: card("Log", scrolling("Log", list)), add };
 }

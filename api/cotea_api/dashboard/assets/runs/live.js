@@ -36,7 +36,8 @@ export async function liveRun({ noun, id, signal, deletion, onSuccess }) {
     drawActions(run.status);
     drawTrouble([run.error, run.notice]);
     fill(stages, stageList(run));
-    if (run.status === "succeeded") succeeded ??= Promise.resolve(run).then(onSuccess).catch(showFailure);
+    if (run.status === "succeeded")
+      succeeded ??= Promise.resolve(run).then(onSuccess).catch(showFailure);
   }
 
   const showFailure = (error) => signal.aborted || fill(connection, errorBox(error));
@@ -49,38 +50,47 @@ export async function liveRun({ noun, id, signal, deletion, onSuccess }) {
       signal: AbortSignal.any([signal, following.signal]),
       onEvent: (name, data) => ({ status: show, losses: losses.add, log: log.add })[name]?.(data),
       isDone: () => isFinal(run),
-      onConnection: (isUp) => fill(connection, !isUp && notice("warning", "The connection was lost. Trying again…")),
+      onConnection: (isUp) =>
+        fill(connection, !isUp && notice("warning", "The connection was lost. Trying again…")),
     }).catch(showFailure);
   }
 
-  const cancel = () => ask({
-    title: `Cancel this ${noun}?`,
-    content: "It stops now. You can retry it later.",
-    confirm: "Yes, cancel it",
-    dismiss: "Let it run",
-    danger: true,
-    action: async () => show(await send("POST", `${path}/cancel`)),
-  });
+  const cancel = () =>
+    ask({
+      title: `Cancel this ${noun}?`,
+      content: "It stops now. You can retry it later.",
+      confirm: "Yes, cancel it",
+      dismiss: "Let it run",
+      danger: true,
+      action: async () => show(await send("POST", `${path}/cancel`)),
+    });
   const retry = async () => {
     show(await send("POST", `${path}/retry`));
     follow();
   };
-  const remove = () => ask({
-    title: `Delete this ${noun}?`,
-    content: deletion,
-    confirm: `Delete ${noun}`,
-    danger: true,
-    action: async () => {
-      await send("DELETE", path);
-      toast(`The ${noun} is deleted.`);
-      location.replace(`#/${noun}s`);
-    },
-  });
+  const remove = () =>
+    ask({
+      title: `Delete this ${noun}?`,
+      content: deletion,
+      confirm: `Delete ${noun}`,
+      danger: true,
+      action: async () => {
+        await send("DELETE", path);
+        toast(`The ${noun} is deleted.`);
+        location.replace(`#/${noun}s`);
+      },
+    });
 
   show(await get(path, {}, signal));
   follow();
   // A browser opens only six connections to a server, so a hidden tab gives up its own.
   const onVisibility = () => (document.hidden ? following.abort() : follow());
   document.addEventListener("visibilitychange", onVisibility, { signal });
-  return { run, badge, actions, trouble: [connection, trouble], history: [stages, losses.element, log.element] };
+  return {
+    run,
+    badge,
+    actions,
+    trouble: [connection, trouble],
+    history: [stages, losses.element, log.element],
+  };
 }

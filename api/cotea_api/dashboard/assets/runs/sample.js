@@ -7,13 +7,22 @@ import { field } from "../ui/fields.js";
 
 export function askForSample(job) {
   const images = h("input", { type: "number", min: 1, value: 100, required: true });
-  const labelling = job.task === "segmentation" ? "Put a mask for each in `masks`." : "Fill in its `labels.csv`.";
-  const steps = ["Download a zip of random target images.", labelling, "Upload the folder with “Score on data”, on the model's page."];
+  const labelling =
+    job.task === "segmentation" ? "Put a mask for each in `masks`." : "Fill in its `labels.csv`.";
+  const steps = [
+    "Download a zip of random target images.",
+    labelling,
+    "Upload the folder with “Score on data”, on the model's page.",
+  ];
   return ask({
     title: "Label a sample",
     content: [
       h("p", {}, "A few labels measure the model on the target, without training again."),
-      h("ol", { class: "steps" }, steps.map((step) => h("li", {}, prose(step)))),
+      h(
+        "ol",
+        { class: "steps" },
+        steps.map((step) => h("li", {}, prose(step))),
+      ),
       field("Images", images),
     ],
     confirm: "Download",

@@ -15,13 +15,18 @@ export function lossChart(stage, points) {
     .filter(([, curve]) => curve.length);
   const ticks = ticksFor(curves.flatMap(([, curve]) => curve.map(([, loss]) => loss)));
   const x = (progress) => PLOT.left + progress * (PLOT.right - PLOT.left);
-  const y = (loss) => PLOT.bottom - ((loss - ticks[0]) / (ticks.at(-1) - ticks[0])) * (PLOT.bottom - PLOT.top);
+  const y = (loss) =>
+    PLOT.bottom - ((loss - ticks[0]) / (ticks.at(-1) - ticks[0])) * (PLOT.bottom - PLOT.top);
   const colour = (index) => `series${index % COLOURS}`;
 
   const label = `Losses of the ${words(stage).toLowerCase()}`;
-  return h("figure", { class: "chart" },
+  return h(
+    "figure",
+    { class: "chart" },
     h("h3", {}, words(stage)),
-    svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": label },
+    svg(
+      "svg",
+      { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": label },
       ticks.map((tick) => [
         svg("line", { x1: PLOT.left, x2: PLOT.right, y1: y(tick), y2: y(tick) }),
         svg("text", { x: PLOT.left - 6, y: y(tick) + 4, "text-anchor": "end" }, significant(tick)),
@@ -32,15 +37,27 @@ export function lossChart(stage, points) {
       curves.map(([, curve], index) => {
         const places = curve.map(([progress, loss]) => [x(progress), y(loss)]);
         const [cx, cy] = places.at(-1);
-        return svg("g", { class: colour(index) },
+        return svg(
+          "g",
+          { class: colour(index) },
           svg("polyline", { points: places.join(" ") }),
           svg("circle", { cx, cy, r: 2.5 }),
         );
       }),
     ),
-    h("figcaption", { class: "row" }, curves.map(([term, curve], index) =>
-      h("span", {}, h("i", { class: `swatch ${colour(index)}` }), `${term} `, h("b", {}, significant(curve.at(-1)[1]))),
-    )),
+    h(
+      "figcaption",
+      { class: "row" },
+      curves.map(([term, curve], index) =>
+        h(
+          "span",
+          {},
+          h("i", { class: `swatch ${colour(index)}` }),
+          `${term} `,
+          h("b", {}, significant(curve.at(-1)[1])),
+        ),
+      ),
+    ),
   );
 }
 

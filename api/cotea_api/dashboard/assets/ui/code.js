@@ -10,7 +10,7 @@ export function codeBlock(text) {
     // The Clipboard API is missing over plain HTTP, as on most private networks.
     toast(document.execCommand("copy") ? "Copied." : "Selected. Copy it with your keyboard.");
   };
-  return h("div", { class: "code" }, h("pre", { tabindex: 0 }, code), actionButton("Copy", copy, "small"));
+  return h("div", { class: "code" }, actionButton("Copy", copy, "small"), h("pre", {}, code));
 }
 
 export const jsonBlock = (value) => codeBlock(JSON.stringify(value, null, 2));

@@ -27,7 +27,8 @@ export function dialog(title, build, { wide = false, required = false } = {}) {
     });
     if (!required) addEventListener("hashchange", () => close(), { signal: open.signal });
     const cross = { class: "quiet close", "aria-label": "Close", onclick: () => close() };
-    fill(element,
+    fill(
+      element,
       h("div", { class: "stack" }, h("h2", { id }, title), build(close, open.signal)),
       !required && h("button", cross, icon("close")),
     );
@@ -47,13 +48,19 @@ export function ask({ title, content, confirm, danger = false, dismiss = "Cancel
     const onsubmit = async (event) => {
       event.preventDefault();
       fill(failure);
-      await whileBusy(submit, async () => {
-        await action();
-        close(true);
-      }, (error) => fill(failure, errorBox(error)));
+      await whileBusy(
+        submit,
+        async () => {
+          await action();
+          close(true);
+        },
+        (error) => fill(failure, errorBox(error)),
+      );
     };
     const cancel = h("button", { type: "button", onclick: () => close() }, dismiss);
-    return h("form", { class: "stack", onsubmit },
+    return h(
+      "form",
+      { class: "stack", onsubmit },
       typeof content === "string" ? h("p", {}, content) : content,
       failure,
       h("div", { class: "row end" }, cancel, submit),
@@ -61,16 +68,16 @@ export function ask({ title, content, confirm, danger = false, dismiss = "Cancel
   });
 }
 
-/** Runs `action` unless the button's last one is still running. The button keeps the focus. */
-export async function whileBusy(button, action, onError = showError) {
-  if (button.ariaBusy) return;
-  button.ariaBusy = "true";
+/** Runs `action` unless the element's last one is still running. It keeps the focus. */
+export async function whileBusy(element, action, onError = showError) {
+  if (element.ariaBusy) return;
+  element.ariaBusy = "true";
   try {
     await action();
   } catch (error) {
     if (error.name !== "AbortError") onError(error);
   } finally {
-    button.ariaBusy = null;
+    element.ariaBusy = null;
   }
 }
 

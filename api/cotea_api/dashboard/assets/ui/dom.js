@@ -5,7 +5,11 @@ export function h(tag, attributes, ...children) {
 }
 
 export function svg(tag, attributes, ...children) {
-  return complete(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  return complete(
+    document.createElementNS("http://www.w3.org/2000/svg", tag),
+    attributes,
+    children,
+  );
 }
 
 /** Replaces the children. Arrays are flattened, and null, undefined and false are left out. */

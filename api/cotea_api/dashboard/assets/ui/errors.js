@@ -7,8 +7,11 @@ import { hint, notice, scrolling } from "./widgets.js";
 const MOST_PROBLEMS = 200;
 
 export function errorBox({ message, problems = [] }) {
-  const unsaid = problems.filter((problem) => problem.file || !message.includes(problem.message));
-  return notice("bad", h("p", {}, prose(message)), unsaid.length > 0 && problemList(unsaid));
+  if (!problems.length) return notice("bad", h("p", {}, prose(message)));
+  // A message quotes its first problems, which the list shows better.
+  const [headline] = message.split("\n");
+  const isQuote = headline.includes(problems[0].message);
+  return notice("bad", !isQuote && h("strong", {}, prose(headline)), problemList(problems));
 }
 
 export function problemList(problems) {
@@ -19,6 +22,8 @@ export function problemList(problems) {
 }
 
 function problemItem({ field, file, line, message }) {
-  const place = [field, file && line ? `${file}:${line}` : file].filter(Boolean).join(" · ");
-  return h("li", {}, place && h("code", { class: "place" }, place), prose(message));
+  const where = file && line ? `${file}, line ${line}` : file;
+  const place = [field, where].filter(Boolean).join(" · ");
+  const cause = message.startsWith(`${where}: `) ? message.slice(`${where}: `.length) : message;
+  return h("li", {}, place && h("code", { class: "place" }, place), prose(cause));
 }

@@ -1,6 +1,8 @@
 // Takes files from the user. Each comes as { path, file }, with its path in the folder given.
 
+import { whileBusy } from "./dialogs.js";
 import { h } from "./dom.js";
+import { waiting } from "./widgets.js";
 
 /** `input` holds the attributes of a file input, such as `multiple` or `webkitdirectory`. */
 export function fileButton(label, input, take, kind) {
@@ -10,7 +12,10 @@ export function fileButton(label, input, take, kind) {
     chooser.value = "";
     if (files.length) take(files);
   });
-  return [h("button", { type: "button", class: kind, onclick: () => chooser.click() }, label), chooser];
+  return [
+    h("button", { type: "button", class: kind, onclick: () => chooser.click() }, label),
+    chooser,
+  ];
 }
 
 export function acceptDrops(element, take) {
@@ -20,8 +25,12 @@ export function acceptDrops(element, take) {
     element.classList.remove("dropping");
     // Entries can only be taken while the event lasts. An image from another page has none.
     const entries = [...dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
-    const files = entries.length ? await filesIn(entries) : named(dataTransfer.files);
-    if (files.length) take(files);
+    const reading = element.appendChild(waiting("Listing the files…"));
+    await whileBusy(element, async () => {
+      const files = entries.length ? await filesIn(entries) : named(dataTransfer.files);
+      if (files.length) take(files);
+    });
+    reading.remove();
   });
   return element;
 }
@@ -31,11 +40,13 @@ export function named(files) {
 }
 
 async function filesIn(entries) {
-  const found = await Promise.all(entries.map(async (entry) => {
-    if (entry.isDirectory) return filesIn(await childrenOf(entry));
-    const file = await new Promise((resolve, reject) => entry.file(resolve, reject));
-    return { path: entry.fullPath.slice(1), file };
-  }));
+  const found = await Promise.all(
+    entries.map(async (entry) => {
+      if (entry.isDirectory) return filesIn(await childrenOf(entry));
+      const file = await new Promise((resolve, reject) => entry.file(resolve, reject));
+      return { path: entry.fullPath.slice(1), file };
+    }),
+  );
   return found.flat();
 }
 

@@ -2,7 +2,11 @@
 
 import { h } from "./dom.js";
 
-const TIME_UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
+const TIME_UNITS = [
+  ["day", 86400],
+  ["hour", 3600],
+  ["minute", 60],
+];
 const relative = new Intl.RelativeTimeFormat("en", { numeric: "auto" });
 
 export const number = (value) => value.toLocaleString("en");
@@ -36,11 +40,16 @@ export function timeTaken({ started_at, finished_at }) {
 }
 
 export function ago(time) {
-  return h("time", { class: "ago", datetime: time, title: new Date(time).toLocaleString() }, since(time));
+  return h(
+    "time",
+    { class: "ago", datetime: time, title: new Date(time).toLocaleString() },
+    since(time),
+  );
 }
 
 export function refreshTimes() {
-  for (const element of document.querySelectorAll(".ago")) element.textContent = since(element.dateTime);
+  for (const element of document.querySelectorAll(".ago"))
+    element.textContent = since(element.dateTime);
 }
 
 function since(time) {

@@ -59,8 +59,14 @@ function pager(page, total, query) {
     const search = new URLSearchParams({ ...Object.fromEntries(query), page: to });
     return linkButton(label, `${location.hash.split("?")[0] || "#/"}?${search}`);
   };
-  return h("nav", { class: "row end", "aria-label": "Pages of the list" },
-    h("span", { class: "muted" }, `${number((page - 1) * PAGE_SIZE + 1)}–${number(last)} of ${number(total)}`),
+  return h(
+    "nav",
+    { class: "row end", "aria-label": "Pages of the list" },
+    h(
+      "span",
+      { class: "muted" },
+      `${number((page - 1) * PAGE_SIZE + 1)}–${number(last)} of ${number(total)}`,
+    ),
     page > 1 && link("Newer", page - 1),
     last < total && link("Older", page + 1),
   );

@@ -9,8 +9,15 @@ import { progressBar } from "./widgets.js";
 /** Adds its progress, or its failure, to `place`. Resolves to the answer, or else to undefined. */
 export async function transfer(place, { name, path, query, body, afterwards, signal }) {
   const stop = new AbortController();
-  const [bar, state] = [progressBar(`Uploading ${name}`, 0), h("span", { class: "muted" })];
-  const cancel = h("button", { type: "button", class: "small", onclick: () => stop.abort() }, "Stop");
+  const [bar, state] = [
+    progressBar(`Uploading ${name}`, 0),
+    h("span", { class: "muted" }, "Preparing…"),
+  ];
+  const cancel = h(
+    "button",
+    { type: "button", class: "small", onclick: () => stop.abort() },
+    "Stop",
+  );
   const element = h("div", { class: "transfer" }, h("strong", {}, name), state, cancel, bar);
   const onProgress = (sent) => {
     if (sent < body.size) {

@@ -18,9 +18,12 @@ export function icon(name) {
 }
 
 export function heading(title, subtitle, ...actions) {
-  return h("header", { class: "heading" },
-    h("div", {}, h("h1", {}, title), subtitle && h("p", { class: "muted" }, subtitle)),
+  return h(
+    "header",
+    { class: "heading" },
+    h("h1", {}, title),
     row(actions),
+    subtitle && h("p", { class: "muted" }, subtitle),
   );
 }
 
@@ -32,12 +35,17 @@ export const row = (...content) => h("div", { class: "row" }, content);
 
 export const hint = (...content) => h("p", { class: "hint" }, content);
 
-export const linkButton = (label, href, kind = "") => h("a", { class: `button ${kind}`, href }, label);
+export const linkButton = (label, href, kind = "") =>
+  h("a", { class: `button ${kind}`, href }, label);
 
 export const statusBadge = (status) => h("span", { class: `badge ${status}` }, words(status));
 
 export const chips = (names, kind = "") =>
-  h("span", { class: "chips" }, names.map((name) => h("span", { class: `chip ${kind}` }, name)));
+  h(
+    "span",
+    { class: "chips" },
+    names.map((name) => h("span", { class: `chip ${kind}` }, name)),
+  );
 
 export const progressBar = (label, value) => h("progress", { "aria-label": label, max: 1, value });
 
@@ -49,7 +57,9 @@ export function notice(kind, ...content) {
 }
 
 export function emptyState(title, text, ...actions) {
-  return h("div", { class: "card empty" },
+  return h(
+    "div",
+    { class: "card empty" },
     h("h2", {}, title),
     h("p", { class: "muted" }, text),
     row(actions),
@@ -63,7 +73,9 @@ export function folded(title, ...content) {
 /** Names and values. One without a value is left out. */
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value);
-  return h("dl", { class: "facts" },
+  return h(
+    "dl",
+    { class: "facts" },
     known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
   );
 }
@@ -71,11 +83,29 @@ export function facts(values) {
 /** `columns` maps each title to a function of a row. On a phone, the rows become blocks. */
 export function table(columns, rows) {
   const cells = Object.entries(columns);
-  return h("table", { class: "list" },
-    h("thead", {}, h("tr", {}, cells.map(([title]) => h("th", { scope: "col" }, title)))),
-    h("tbody", {}, rows.map((item) =>
-      h("tr", {}, cells.map(([title, cell]) => h("td", { "data-title": title }, cell(item)))),
-    )),
+  return h(
+    "table",
+    { class: "list" },
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        cells.map(([title]) => h("th", { scope: "col" }, title)),
+      ),
+    ),
+    h(
+      "tbody",
+      {},
+      rows.map((item) =>
+        h(
+          "tr",
+          {},
+          cells.map(([title, cell]) => h("td", { "data-title": title }, cell(item))),
+        ),
+      ),
+    ),
   );
 }
 
