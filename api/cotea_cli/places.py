@@ -36,7 +36,7 @@ def anchored(manifest: Any, folder: Path) -> Any:
     """
 
     def beside(path: str) -> str:
-        there = os.path.join(folder, _native(path))
+        there = os.path.join(*folder.parts, _native(path))
         return there if os.path.exists(there) else path
 
     try:
