@@ -7,6 +7,7 @@ from torch import nn
 from cotea_core.inference.bundle_info import Runtime
 from cotea_core.inference.engines import Engine
 from cotea_core.inference.int8 import Scales
+from cotea_core.inference.runtimes import batch_size
 from cotea_core.networks.architecture import Architecture
 from cotea_core.networks.network import Network
 from cotea_core.presets import TaskName
@@ -21,14 +22,16 @@ class Trunk:
     def __init__(
         self, layers: nn.Module, architecture: Architecture, runtime: Runtime, scales: Scales
     ) -> None:
-        self._at_pixels = architecture.cut_at_pixels
+        self._at_pixels, self._step = architecture.cut_at_pixels, batch_size(architecture)
         self._engine = Engine(layers, runtime, scales, architecture.image_size)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         if self._at_pixels:
             return pixels
         # Half precision is what the cache stores; serving rounds alike, to predict alike.
-        return torch.from_numpy(self._engine(pixels)).clamp_(-_HALF_MAX, _HALF_MAX).half().numpy()
+        starts = range(0, len(pixels), self._step)
+        outputs = (torch.from_numpy(self._engine(pixels[at : at + self._step])) for at in starts)
+        return torch.cat([each.clamp_(-_HALF_MAX, _HALF_MAX).half() for each in outputs]).numpy()
 
 
 class Top:

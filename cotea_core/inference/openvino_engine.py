@@ -10,6 +10,12 @@ from cotea_core.inference.bundle_info import Runtime
 
 _FLOATS = {"bf16": "bf16", "fp32": "f32"}
 _CONVERTER = "openvino.tools.ovc"
+_MOST_STREAMS = 16
+
+
+def streams_for(threads: int) -> int:
+    """How many images run side by side."""
+    return min(threads, _MOST_STREAMS)
 
 
 class OpenVinoEngine:
@@ -21,7 +27,8 @@ class OpenVinoEngine:
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         # A core to an image is the most efficient, and all cores on one image the quickest.
-        queue = self._side_by_side if 1 < self._threads <= len(inputs) else self._in_turn
+        is_busy = self._threads > 1 and 2 * len(inputs) > streams_for(self._threads)
+        queue = self._side_by_side if is_busy else self._in_turn
         outputs: dict[int, np.ndarray] = {}
 
         def collect(request: Any, index: int) -> None:
@@ -39,7 +46,7 @@ class OpenVinoEngine:
 
     @cached_property
     def _side_by_side(self) -> Any:
-        return self._queue(streams=self._threads)
+        return self._queue(streams=streams_for(self._threads))
 
     def _queue(self, streams: int) -> Any:
         options = {

@@ -7,13 +7,15 @@ import torch
 
 from cotea_core.hardware import gains_from_bf16
 from cotea_core.inference.bundle_info import Runtime, Served, Trial
+from cotea_core.inference.openvino_engine import streams_for
 from cotea_core.networks.architecture import Architecture
 
 # Below this many pixels, compiling and gating would take longer than they save.
 _LEAST_AREA = 96**2
 # Without these, 8-bit products can overflow.
 _INT8_INSTRUCTIONS = ("avx512_vnni", "avx_vnni", "amx_int8")
-_BATCH_AREA = 32 * 224**2
+_BATCH_IMAGES = 32
+_BATCH_AREA = _BATCH_IMAGES * 224**2
 
 
 def exact_runtime(architecture: Architecture, device: torch.device) -> Runtime:
@@ -49,8 +51,9 @@ def gated_trial(served: Served, architecture: Architecture, device: torch.device
 
 def batch_size(architecture: Architecture) -> int:
     """How many images to hold at once: enough for every core, and few where they are large."""
-    fitting = _BATCH_AREA // math.prod(architecture.input_size)
-    return min(32, max(fitting, torch.get_num_threads()))
+    fitting = min(_BATCH_IMAGES, _BATCH_AREA // math.prod(architecture.input_size))
+    streams = streams_for(torch.get_num_threads())
+    return streams * max(1, fitting // streams)
 
 
 def _compiles(architecture: Architecture, device: torch.device) -> bool:

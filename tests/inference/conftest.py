@@ -23,9 +23,9 @@ class Trained(NamedTuple):
         return sorted(self.data.glob(f"{domain}/test/*/*"))
 
 
-def compiled_job(**fields):
+def compiled_job():
     """The smallest network that is compiled and gated."""
-    return small_job({"image_size": 96, "steps": 40, "batch_size": 16}, uda_method="mcc", **fields)
+    return small_job({"image_size": 96, "steps": 40, "batch_size": 16}, uda_method="mcc")
 
 
 @pytest.fixture(autouse=True)

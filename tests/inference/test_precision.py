@@ -19,9 +19,9 @@ from cotea_core.inference.engines import Engine
 from cotea_core.inference.halves import Top
 from cotea_core.inference.int8 import calibrate
 from cotea_core.inference.predictor import Predictor
-from cotea_core.pipeline import run_stage
+from cotea_core.pipeline import run_job, run_stage
 from cotea_core.pipeline.encoders import TrunkEncoder
-from tests.core.jobs import context_for, run_stages
+from tests.core.jobs import context_for, run_stages, small_job
 from tests.inference.conftest import compiled_job
 
 CPU = torch.device("cpu")
@@ -188,3 +188,14 @@ def test_openvino_is_imported_without_its_telemetry():
         "sys.exit(any('telemetry' in name or 'ovc' in name for name in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@needs_int8
+def test_a_trained_backbone_is_calibrated_gated_and_scored_as_served(trained, tmp_path):
+    spec = small_job({"image_size": 96, "steps": 2}, preset="paper", uda_method="mcc")
+    report = run_job(spec, tmp_path, context_for(trained.data))
+    predictor = Predictor(tmp_path / "bundle", threads=1)
+    assert report.served.trials[0].runtime.precision == "int8"
+    assert predictor.precision == report.served.precision
+    served = accuracy(predictor, trained.images("optdigits"))
+    assert served == pytest.approx(report.scores.student.target)
