@@ -28,7 +28,8 @@ def report_failure(error: CoteaError, options: Namespace) -> Exit:
         error.message = "The server wants its key. Put the right one in COTEA_API_KEY."
     terminal = Terminal(options)
     terminal.json(Failure(error=ErrorView.of(error)))
-    show_error(terminal, ErrorView.of(error))
+    if not terminal.wants_json or terminal.notes.is_terminal:  # The JSON may go unseen to a file.
+        show_error(terminal, ErrorView.of(error))
     return status
 
 

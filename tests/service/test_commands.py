@@ -130,7 +130,7 @@ def test_a_mistake_gets_its_status_and_its_remedy(cotea, text, arguments, status
     write("job", text)
     ran = cotea(*arguments, "--json", expect=status)
     assert hint in ran.json["error"]["message"]
-    assert hint in ran.err
+    assert hint in cotea(*arguments, expect=status).err
 
 
 def test_masks_never_share_a_name():
