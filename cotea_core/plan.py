@@ -89,10 +89,9 @@ def make_plan(
         images = source_images if spec.preset == "paper" else max(source_images, target_images)
         steps = preset.steps_for(images, training.batch_size or preset.recipe.batch_size)
         chosen = training.model_dump(include=set(Recipe.model_fields), exclude_none=True)
-        rate = preset.recipe.learning_rate
         if role == "student":
-            steps, rate = round(steps * preset.student_steps), rate * preset.student_rate
-        recipe = preset.recipe.model_copy(update={"steps": steps, "learning_rate": rate, **chosen})
+            steps, chosen = round(steps * preset.student_steps), preset.student_changes | chosen
+        recipe = preset.recipe.model_copy(update={"steps": steps, **chosen})
         return RolePlan(architecture=architectures[role], recipe=recipe)
 
     teachers, student, preset = plan("teachers"), plan("student"), _preset_for(spec, "teachers")

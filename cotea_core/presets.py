@@ -43,8 +43,8 @@ class Preset(BaseModel, frozen=True):
     recipe: Recipe
     """Its `steps` are the least; larger data gets `epochs` passes."""
     epochs: int
-    student_rate: float = 1.0
-    """The student's learning rate, as a share of the teachers'."""
+    student_changes: dict[str, float] = {}
+    """Where the student's recipe differs from the teachers'."""
     student_steps: float = 1.0
     """The student's steps, as a share of the teachers'."""
     live_teachers: bool = False
@@ -73,7 +73,7 @@ _CLASSIFICATION: dict[PresetName, Preset] = {
             decay="cosine",
         ),
         epochs=10,
-        student_rate=0.25,
+        student_changes={"learning_rate": 5e-4},
     ),
     "finetune": Preset(
         backbone=_DINO_V2_SMALL,
@@ -129,7 +129,7 @@ _SEGMENTATION: dict[PresetName, Preset] = {
         neck="decoder",
         recipe=_DECODER_RECIPE,
         epochs=10,
-        student_rate=0.25,
+        student_changes={"learning_rate": 5e-4},
         student_steps=0.4,
         student_starts_from_teacher=True,
     ),
@@ -159,7 +159,7 @@ _SEGMENTATION: dict[PresetName, Preset] = {
         ),
         # The paper's 75,000 steps over Cityscapes.
         epochs=25,
-        student_rate=4,
+        student_changes={"learning_rate": 1e-3, "backbone_rate": 1},
         live_teachers=True,
     ),
 }

@@ -36,6 +36,8 @@ class Training(Schema):
     image_size: int | None = Field(None, ge=16, le=2048)
     """The side of the square that images are resized to or, in segmentation, the longer side."""
     learning_rate: float | None = Field(None, gt=0, le=10)
+    backbone_rate: float | None = Field(None, gt=0, le=100)
+    """The learning rate of the backbone's trained blocks, as a multiple of `learning_rate`."""
     trainable_blocks: Annotated[int, Field(ge=0, le=1000)] | Literal["all"] | None = None
     """How many of the backbone's top blocks are trained."""
     flip: bool | None = None

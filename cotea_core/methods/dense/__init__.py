@@ -1,1 +1,4 @@
-"""Adaptation methods for segmentation."""
+"""Adaptation methods for segmentation.
+
+BatchNorm keeps the statistics of both domains. In batches this small, the target's alone did worse.
+"""

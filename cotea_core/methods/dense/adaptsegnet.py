@@ -9,7 +9,6 @@ from torch.func import functional_call
 
 from cotea_core.hardware import mixed_precision
 from cotea_core.methods.uda_params import AdaptSegNetParams
-from cotea_core.networks.network import forward_apart
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Method, Setup
 
@@ -34,7 +33,7 @@ class AdaptSegNet(Method):
         self.adversary = MaskDiscriminator(setup.classes)
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
-        source, target = forward_apart(self.network, batch.source.inputs, batch.target.inputs)
+        source, target = self.network(batch.source.inputs), self.network(batch.target.inputs)
         on_source, on_target = source.logits.softmax(1), target.logits.softmax(1)
         held_still = {name: value.detach() for name, value in self.adversary.named_parameters()}
         with mixed_precision(on_target.device):

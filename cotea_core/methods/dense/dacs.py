@@ -10,7 +10,6 @@ from torch import Tensor
 from cotea_core.data.labels import IGNORE
 from cotea_core.methods.self_training import distorted, follow
 from cotea_core.methods.uda_params import DacsParams
-from cotea_core.networks.network import forward_apart
 from cotea_core.tasks.segmentation import Segmentation
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Method, Setup
@@ -63,9 +62,8 @@ class Dacs(Method):
         by_pixel = F.interpolate(pasted, masks.shape[1:])[:, 0] > 0
         labels = torch.where(by_pixel, masks, guess.labels)
         weights = torch.where(by_pixel, 1, guess.weight)
-        on_source, on_mixed = forward_apart(
-            self.network, source, distorted(mixed) if self.at_pixels else mixed
-        )
+        on_source = self.network(source)
+        on_mixed = self.network(distorted(mixed) if self.at_pixels else mixed)
         return {
             "source": self.task.loss(on_source.logits, masks),
             "mixed": self.task.loss(on_mixed.logits, labels, weights),

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from cotea_core.methods.adaptation import entropy
 from cotea_core.methods.uda_params import FdaParams
-from cotea_core.networks.network import forward_apart
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Method, Setup
 
@@ -38,7 +37,7 @@ class Fda(Method):
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
         translated = restyled(batch.source.inputs, batch.target.inputs, self.params.beta)
-        source, target = forward_apart(self.network, translated, batch.target.inputs)
+        source, target = self.network(translated), self.network(batch.target.inputs)
         return {
             "source": self.task.loss(source.logits, batch.source_labels),
             "entropy": self.params.entropy_weight * charbonnier_entropy(target.logits),
