@@ -32,7 +32,7 @@ def gains_from_bf16(device: torch.device) -> bool:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """A graph is traced in fp32: its runtime chooses the precision."""
-    enabled = gains_from_bf16(device) and not torch.jit.is_tracing()
+    enabled = gains_from_bf16(device) and not torch.onnx.is_in_onnx_export()
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 

@@ -37,7 +37,7 @@ def serve(options: Namespace) -> int:
         with _worker(settings) if needs_worker else nullcontext():
             app = create_app(backend, is_stopping=lambda: server.should_exit)
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            log.info("Serving http://%s:%d/docs", host, settings.port)
+            log.info("Serving http://%s:%d", host, settings.port)
             log.info("Home: %s. Data root: %s", settings.home, settings.data_root)
             # Unlike httptools, h11 limits the size of a request's headers.
             config = uvicorn.Config(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cotea_core.methods.catalog import GammaParams, NoParams
 from cotea_core.networks.network import forward_together
@@ -39,6 +39,10 @@ class Student(Method):
         self.network = setup.new_network()
         self.params = params
         self.teachers = teachers
+        self._at_pixels = setup.architecture.cut_at_pixels
+
+    def compilable(self) -> nn.Module | None:
+        return self.network.get_submodule("body") if self._at_pixels else None
 
     def gamma(self) -> float:
         """The weight of a domain's own teacher in this batch."""

@@ -20,7 +20,7 @@ def class_colours(count: int) -> np.ndarray:
         colorsys.hsv_to_rgb((0.3 + i * _GOLDEN_TURN) % 1, *_SHADES[i // 5 % 3])
         for i in range(count - 1)
     ]
-    return (255 * np.array([(0, 0, 0), *hues])).round().astype(np.uint8)
+    return np.asarray(np.rint(255 * np.array([(0, 0, 0), *hues])), np.uint8)
 
 
 def coloured(mask: np.ndarray) -> Image.Image:

@@ -15,6 +15,7 @@ from cotea_core.presets import Recipe
 from cotea_core.stages import Stopped
 from cotea_core.training.batches import Batch, Sampler, TrainingData
 from cotea_core.training.checkpoints import Checkpoints, RunState
+from cotea_core.training.compiling import compiled
 from cotea_core.training.loss_log import Curve, LossLog
 from cotea_core.training.method import Clock, Method
 from cotea_core.training.optimiser import Optimiser
@@ -49,29 +50,32 @@ class Trainer:
         epoch_steps = self._epoch_steps(data)
         log_steps = min(math.ceil(steps / _CURVE_POINTS), _MAX_UNCHECKED_STEPS)
 
-        for step in range(first_step, steps):
-            clock = Clock(step, steps, epoch_steps)
-            if step % epoch_steps == 0:
-                with evaluating(method):
-                    # A stop in here leaves the last checkpoint, as the state is half updated.
-                    method.begin_epoch(data.calling(partial(progress.advance, step / steps)), clock)
-            optimiser.begin_step(clock.progress)
-            log.add(method.gradients(Batch(sampler, step), clock))
-            optimiser.step()
+        with compiled(method.compilable(), steps):
+            for step in range(first_step, steps):
+                clock = Clock(step, steps, epoch_steps)
+                if step % epoch_steps == 0:
+                    with evaluating(method):
+                        # A stop in here leaves the last checkpoint, as the state is half updated.
+                        method.begin_epoch(
+                            data.calling(partial(progress.advance, step / steps)), clock
+                        )
+                optimiser.begin_step(clock.progress)
+                log.add(method.gradients(Batch(sampler, step), clock))
+                optimiser.step()
 
-            done = step + 1
-            stopping = progress.monitor.should_stop()
-            saving = stopping or self.checkpoints.due
-            if saving or done % log_steps == 0 or done == steps:
-                log.flush(done)
-            if saving or done == steps:
-                unfinished = optimiser if done < steps else None
-                self.checkpoints.runs[name] = _snapshot(done, method, unfinished, log, device)
-            if saving:
-                self.checkpoints.save()
-            if stopping:
-                raise Stopped
-            progress.report(done / steps, log.latest)
+                done = step + 1
+                stopping = progress.monitor.should_stop()
+                saving = stopping or self.checkpoints.due
+                if saving or done % log_steps == 0 or done == steps:
+                    log.flush(done)
+                if saving or done == steps:
+                    unfinished = optimiser if done < steps else None
+                    self.checkpoints.runs[name] = _snapshot(done, method, unfinished, log, device)
+                if saving:
+                    self.checkpoints.save()
+                if stopping:
+                    raise Stopped
+                progress.report(done / steps, log.latest)
 
         self.curves[name] = log.curve
         optimiser.forget_gradients()

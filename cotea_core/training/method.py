@@ -61,12 +61,16 @@ class Method(nn.Module):
     network: nn.Module
     """What is scored, and teaches or is served. It maps inputs to an `Output`."""
 
-    adversary: nn.Module | None
-    """A discriminator that its paper trains with Adam, however the network is trained."""
+    adversary: nn.Module
+    """A discriminator that its paper trains with Adam, however the network is. Few have one."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.task = setup.task
+
+    def compilable(self) -> nn.Module | None:
+        """A heavy part that each step calls once, in one shape, and differentiates once."""
+        return None
 
     def start_from(self, trained: "Method") -> None:
         self.network.load_state_dict(trained.network.state_dict())
