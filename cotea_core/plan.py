@@ -83,29 +83,35 @@ def make_plan(
     source_images: int,
     target_images: int,
 ) -> Plan:
+    teachers, student = architectures["teachers"], architectures["student"]
+    shared = _preset_for(spec, "teachers")
+    warm = shared.student_starts_from_teacher and teachers == student and not spec.teachers.target
+
     def plan(role: Role) -> RolePlan:
         preset, training = _preset_for(spec, role), spec.training
         # The paper's epoch is a pass over the source.
         images = source_images if spec.preset == "paper" else max(source_images, target_images)
         steps = preset.steps_for(images, training.batch_size or preset.recipe.batch_size)
-        chosen = training.model_dump(include=set(Recipe.model_fields), exclude_none=True)
-        if role == "student":
-            steps, chosen = round(steps * preset.student_steps), preset.student_changes | chosen
-        recipe = preset.recipe.model_copy(update={"steps": steps, **chosen})
+        share = preset.warm_share if warm and role == "student" else 1
+        changes = {
+            "steps": round(steps * share),
+            "learning_rate": preset.recipe.learning_rate * share,
+            **(preset.student_changes if role == "student" else {}),
+            **training.model_dump(include=set(Recipe.model_fields), exclude_none=True),
+        }
+        recipe = preset.recipe.model_copy(update=changes)
         return RolePlan(architecture=architectures[role], recipe=recipe)
 
-    teachers, student, preset = plan("teachers"), plan("student"), _preset_for(spec, "teachers")
-    same_inputs = all(
-        role.architecture.cut_at_pixels
-        and role.architecture.input_size == student.architecture.input_size
-        for role in (teachers, student)
+    same_inputs = (
+        teachers.cut_at_pixels
+        and student.cut_at_pixels
+        and teachers.input_size == student.input_size
     )
-    same_network = teachers.architecture == student.architecture
     return Plan(
-        teachers=teachers,
-        student=student,
-        live_teachers=preset.live_teachers and same_inputs,
-        student_starts_from_teacher=preset.student_starts_from_teacher and same_network,
+        teachers=plan("teachers"),
+        student=plan("student"),
+        live_teachers=shared.live_teachers and same_inputs,
+        student_starts_from_teacher=warm,
     )
 
 

@@ -45,11 +45,11 @@ class Preset(BaseModel, frozen=True):
     epochs: int
     student_changes: dict[str, float] = {}
     """Where the student's recipe differs from the teachers'."""
-    student_steps: float = 1.0
-    """The student's steps, as a share of the teachers'."""
     live_teachers: bool = False
     """Teachers see the student's augmented images. Otherwise their outputs are computed once."""
     student_starts_from_teacher: bool = False
+    warm_share: float = 1.0
+    """Of its steps and its learning rate, that a student needs which starts from a teacher."""
 
     def steps_for(self, images: int, batch_size: int) -> int:
         return max(self.recipe.steps, self.epochs * math.ceil(images / batch_size))
@@ -129,9 +129,8 @@ _SEGMENTATION: dict[PresetName, Preset] = {
         neck="decoder",
         recipe=_DECODER_RECIPE,
         epochs=10,
-        student_changes={"learning_rate": 5e-4},
-        student_steps=0.4,
         student_starts_from_teacher=True,
+        warm_share=0.4,
     ),
     "finetune": Preset(
         backbone=_DINO_V2_SMALL,

@@ -85,7 +85,8 @@ class Cotea(Eager):
         return inputs
 
     def predict(self, batch):
-        return self.model.predict_decoded(batch)
+        outputs = zip(self.model.outputs(batch), batch, strict=True)
+        return [self.model.answer(output, image.size) for output, image in outputs]
 
     def encode_response(self, prediction):
         return prediction.model_dump()

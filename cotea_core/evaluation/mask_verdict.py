@@ -6,15 +6,14 @@ from functools import cached_property
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from cotea_core.evaluation.report import Caution, Verdict
 from cotea_core.evaluation.verdict import class_mix_cautions, source_cautions
+from cotea_core.tasks.answers import at_points
 from cotea_core.tasks.segmentation import Segmentation
 
 # Rows are in hash order, so the first are a fair sample.
 _IMAGES = 200
-_POINTS_A_SIDE = 128
 _FEW_IMAGES = 10
 _SOUND_RATIO = 0.75
 
@@ -52,14 +51,9 @@ def _expected_confusion(outputs: Outputs, classes: int) -> np.ndarray:
     """The student's classes in columns, against what the unadapted teacher believes."""
     confusion = torch.zeros(classes, classes)
     for pair in zip(*(rows[:_IMAGES] for rows in outputs), strict=True):
-        student, teacher = (
-            F.interpolate(
-                torch.tensor(kept[None]).permute(0, 3, 1, 2), _POINTS_A_SIDE, mode="nearest-exact"
-            )
-            for kept in pair
-        )
-        beliefs = Segmentation().probabilities(teacher.permute(0, 2, 3, 1), classes)
-        confusion.index_add_(1, student[0, 0].flatten().long(), beliefs[0].flatten(1))
+        student, teacher = (torch.tensor(at_points(kept[None])) for kept in pair)
+        beliefs = Segmentation().probabilities(teacher, classes)
+        confusion.index_add_(1, student[..., 0].flatten().long(), beliefs[0].flatten(1))
     return confusion.numpy()
 
 
@@ -87,8 +81,10 @@ def reach_mask_verdict(evidence: MaskEvidence, source_change: float | None) -> V
 
 def _cautions(evidence: MaskEvidence, source_change: float | None) -> Iterator[Caution]:
     source_mix, target_mix = (torch.tensor(each.sum(0) / each.sum()) for each in evidence.expected)
-    if target_mix.max() > 0.999:
-        only = evidence.classes[int(target_mix.argmax())]
+    top = int(target_mix.argmax())
+    # Lesions or cracks may be a tiny share of both domains.
+    if target_mix[top] > 0.999 and 1 - target_mix[top] <= (1 - source_mix[top]) / 10:
+        only = evidence.classes[top]
         yield Caution(
             code="collapsed",
             message=f"The masks have collapsed: the target is all {only!r}. Unless it really is, "

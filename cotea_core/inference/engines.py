@@ -13,7 +13,8 @@ from cotea_core.inference.openvino_engine import OpenVinoEngine
 from cotea_core.inference.torch_engine import TorchEngine
 from cotea_core.inference.tracing import Untraceable, trace
 
-_MOST_FP32_ERROR = 1e-2
+# This catches a wrong graph. Whether rounding matters is for the gate to say.
+_MOST_ERROR = {"fp32": 0.01, "bf16": 0.25, "int8": 0.75}
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +49,8 @@ class Engine:
             graph = trace(module, torch.tensor(inputs[:1]), folded=False)
         engine = OpenVinoEngine(graph, self._runtime, self._threads)
         output, expected = engine(inputs[: self._threads])[:1], traced[0].numpy()
-        # Lower precisions are held to the compiled fp32, and that is held to torch.
-        error = np.linalg.norm(output - expected)
-        if self._runtime.precision == "fp32" and error > _MOST_FP32_ERROR * np.linalg.norm(
-            expected
-        ):
+        if not np.linalg.norm(output - expected) <= _MOST_ERROR[
+            self._runtime.precision
+        ] * np.linalg.norm(expected):
             raise Untraceable("The compiled network computes something else.")
         return engine

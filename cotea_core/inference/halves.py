@@ -1,5 +1,7 @@
 """A network's two halves in some runtime. `prepare`, `export` and serving all run these."""
 
+import math
+
 import numpy as np
 import torch
 from torch import nn
@@ -9,11 +11,12 @@ from cotea_core.inference.engines import Engine
 from cotea_core.inference.int8 import Scales
 from cotea_core.inference.runtimes import batch_size
 from cotea_core.networks.architecture import Architecture
-from cotea_core.networks.network import Network
+from cotea_core.networks.network import Network, Segmenter
 from cotea_core.presets import TaskName
 from cotea_core.tasks.answers import ANSWERS
 
 _HALF_MAX = torch.finfo(torch.float16).max
+_MOST_LOGITS = 2**26
 
 
 class Trunk:
@@ -50,9 +53,19 @@ class Top:
         if not isinstance(heavy, nn.Identity):
             self._engine = Engine(heavy, runtime, scales, architecture.image_size)
         self._answers = ANSWERS[task]
+        per_image = (
+            math.prod(architecture.input_size) * network.classes
+            if isinstance(network, Segmenter)
+            else 1
+        )
+        self._step = max(1, _MOST_LOGITS // per_image)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        starts = range(0, len(rows), self._step)
+        return np.concatenate([self._keep(rows[at : at + self._step]) for at in starts])
 
     @torch.no_grad()
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
+    def _keep(self, rows: np.ndarray) -> np.ndarray:
         values = torch.from_numpy(self._engine(rows) if self._engine else rows.astype(np.float32))
         # Row by row, since a matrix product's rounding depends on the batch's size.
         logits = [self._light(row).numpy() for row in values.split(1)]

@@ -55,13 +55,6 @@ class Predictor:
             ]
         return answers
 
-    def predict_decoded(self, images: Iterable[Decoded]) -> list[Answer]:
-        return [
-            self.answer(output, each.size)
-            for group in _groups(images, self.batch_size)
-            for each, output in zip(group, self.outputs(group), strict=True)
-        ]
-
     def decode(self, image: Image) -> Decoded:
         return _load_image(image, self.info.architecture.input_size)
 

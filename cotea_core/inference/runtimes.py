@@ -37,6 +37,12 @@ def fast_runtimes(architecture: Architecture, device: torch.device) -> list[Runt
     return runtimes
 
 
+def training_runtime(architecture: Architecture, device: torch.device, *, int8: bool) -> Runtime:
+    """The fastest for a frozen network that feeds or teaches another."""
+    runtimes = [*fast_runtimes(architecture, device), exact_runtime(architecture, device)]
+    return next(each for each in runtimes if int8 or each.precision != "int8")
+
+
 def gated_trial(served: Served, architecture: Architecture, device: torch.device) -> Trial | None:
     """The fastest that passed and that this machine can run, with its runtime as it is here."""
     for here in fast_runtimes(architecture, device):

@@ -179,6 +179,9 @@ def fit_dense_backbone(
     if neck == "aspp" and not isinstance(_skeleton(name), ResNet):
         message = f"The paper's DeepLabv2 needs a ResNet, such as resnet50.tv_in1k, and not {name}."
         raise invalid_field(field, f"{message} The preset finetune takes other backbones.")
+    if neck == "aspp" and blocks == 0:
+        message = "DeepLabv2 trains its whole backbone. For a frozen one, use the preset fast."
+        raise invalid_field("training.trainable_blocks", message)
     if blocks == "all" or blocks >= max(separable_blocks(_skeleton(name)), 1):
         blocks = "all"
     grid = Grid.over(size, DEEPLAB_STRIDE if neck == "aspp" else None)

@@ -57,8 +57,9 @@ class Network(nn.Module):
 class Segmenter(Network):
     """Gives logits N×K×H×W, for as many pixels as its inputs cover."""
 
-    def __init__(self, body: nn.Module, head: Aspp | LightDecoder) -> None:
+    def __init__(self, body: nn.Module, head: Aspp | LightDecoder, classes: int) -> None:
         super().__init__(body, nn.Identity(), head)
+        self.classes = classes
 
     def forward(self, inputs: Tensor) -> Output:
         with mixed_precision(inputs.device):
@@ -139,7 +140,7 @@ def add_head(
 ) -> Network:
     if grid := architecture.grid:
         head = Aspp if architecture.neck == "aspp" else LightDecoder
-        return Segmenter(body, head(architecture.width, grid.cell, classes))
+        return Segmenter(body, head(architecture.width, grid.cell, classes), classes)
     if architecture.neck == "none" and not bottleneck:
         return Network(body, nn.Identity(), nn.Linear(architecture.width, classes))
     narrow = nn.Linear(architecture.width, NECK_WIDTH)

@@ -12,7 +12,7 @@ from cotea_core.data.encoder import Encoder
 from cotea_core.data.prepare import prepare_data
 from cotea_core.data.prepared import PreparedData
 from cotea_core.data.splits import SplitName
-from cotea_core.inference.runtimes import exact_runtime, fast_runtimes
+from cotea_core.inference.runtimes import exact_runtime, training_runtime
 from cotea_core.inference.tracing import Untraceable
 from cotea_core.networks.architecture import Architecture
 from cotea_core.pipeline.encoders import encoder_for, open_cache
@@ -46,10 +46,8 @@ def encode_data(
     def encode(cache: TrunkCache | None, *, int8: bool) -> dict[Role, str] | None:
         trunks = {}
         for each in set(architectures.values()):
-            runtimes = [*fast_runtimes(each, stage.device), exact_runtime(each, stage.device)]
             # Among the tokens below trained blocks are a few huge ones, which int8 clips.
-            rounds = int8 and each.trainable_blocks == 0
-            runtime = next(one for one in runtimes if rounds or one.precision != "int8")
+            runtime = training_runtime(each, stage.device, int8=int8 and each.trainable_blocks == 0)
             trunks[each] = encoder_for(each, runtime, cache)
         encoders: list[Encoder] = [*trunks.values(), *others]
         prepare_data(
@@ -88,5 +86,5 @@ def _error(stage: Stage, architecture: Architecture, name: str, cache: TrunkCach
         contents = [data.read_image(split, row, stage.context.access) for row in range(len(rows))]
         expected = exact.from_files(contents).astype(np.float32)
         spread = float(np.linalg.norm(expected - expected.mean(0)))
-        errors.append(np.linalg.norm(rows - expected) / max(spread, 1e-12))
+        errors.append(np.linalg.norm(rows - expected) / spread if spread else 0)
     return float(np.max(errors))

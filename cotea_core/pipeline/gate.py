@@ -26,6 +26,8 @@ _MASKS, _LEAST_MASKS = 6, 4
 _SET_ASIDE = 12
 # With more close calls than this, in percent, the next precision is faster.
 _MOST_CLOSE_CALLS = {"int8": 15, "bf16": 40}
+# A class can vanish within 1% of the pixels. One with fewer than these is too small to judge.
+_LEAST_CLASS_IOU, _LEAST_CLASS_PIXELS = 0.9, 500
 
 
 class Gate:
@@ -82,8 +84,11 @@ class Gate:
         outputs = _outputs(candidate, self._sample, trying)
         close = close_calls(outputs, lead)
         outputs[close] = expected[close]
-        agreeing = self._predicted(outputs) == self._predicted(expected)
-        agreement, share = 100 * agreeing.sum() / agreeing.size, 100 * len(close) / self._images
+        found, right = self._predicted(outputs), self._predicted(expected)
+        by_domain = np.split(found == right, [len(self._sample["source_train"])])
+        agreement = min(100 * each.sum() / each.size for each in by_domain)
+        share = 100 * len(close) / self._images
+        sound = not self._of_masks or _keeps_every_class(found, right)
         candidate.exact, candidate.close_call = self._exact, lead
         return candidate, Trial(
             runtime=runtime,
@@ -91,7 +96,9 @@ class Gate:
             agreement=agreement,
             close_call=np.nan_to_num(lead),
             close_calls=share,
-            passed=agreement >= LEAST_AGREEMENT and share <= _MOST_CLOSE_CALLS[runtime.precision],
+            passed=sound
+            and agreement >= LEAST_AGREEMENT
+            and share <= _MOST_CLOSE_CALLS[runtime.precision],
         )
 
     @cached_property
@@ -104,6 +111,7 @@ class Gate:
 
     def _describe(self, runtime: Runtime, trials: Sequence[Trial]) -> Served:
         images = f"{'the pixels of ' * self._of_masks}{self._images} training images"
+        images += ", going by the worse domain"
         sentences, agreement = [f"Served in {runtime.precision}."], None
         for trial in trials:
             agrees = f"agreed with fp32 on {np.floor(trial.agreement * 10) / 10:g}% of {images}"
@@ -111,17 +119,27 @@ class Gate:
             if trial.runtime == runtime:
                 agreement = trial.agreement
                 ties = ", with near ties answered in fp32" if trial.close_call else ""
-                sentences.insert(1, f"It {agrees} from both domains{ties}.")
+                sentences.insert(1, f"It {agrees}{ties}.")
             elif trial.runtime.device != runtime.device:
                 continue
             elif trial.agreement < LEAST_AGREEMENT:
                 sentences.append(f"{name} {agrees}, short of {LEAST_AGREEMENT}%.")
+            elif self._of_masks:
+                sentences.append(f"{name} changed too much of a small class.")
             else:
                 sentences.append(f"{name} left too many near ties to be faster.")
         summary = " ".join(sentences)
         return Served(
             precision=runtime.precision, agreement=agreement, summary=summary, trials=list(trials)
         )
+
+
+def _keeps_every_class(masks: np.ndarray, exact: np.ndarray) -> bool:
+    ours, theirs, shared = (
+        np.bincount(each.ravel(), minlength=256) for each in (masks, exact, exact[masks == exact])
+    )
+    union = ours + theirs - shared
+    return bool((shared >= _LEAST_CLASS_IOU * union)[union >= _LEAST_CLASS_PIXELS].all())
 
 
 def _outputs(candidate: Candidate, sample: Sample, progress: Progress) -> np.ndarray:

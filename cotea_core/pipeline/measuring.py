@@ -15,7 +15,7 @@ from cotea_core.evaluation.metrics import METRICS, Tally
 from cotea_core.evaluation.scores import summarise, weakest_classes
 from cotea_core.evaluation.unlabelled import Behaviour
 from cotea_core.pipeline.stage import Stage
-from cotea_core.tasks.answers import ANSWERS
+from cotea_core.tasks.answers import ANSWERS, at_points
 from cotea_core.training.progress import Progress
 
 Outputs = Mapping[ModelName, Mapping[SplitName, np.ndarray]]
@@ -25,7 +25,6 @@ _TESTS: dict[Domain, tuple[SplitName, ModelName]] = {
     "source": ("source_test", "source_teacher"),
     "target": ("target_test", "target_teacher"),
 }
-_POINTS_A_SIDE = 64
 _CHANCES_AT_ONCE = 2**21
 _MOST_CHANCES = 2**26
 
@@ -118,9 +117,6 @@ def watch_on_target(stage: Stage, outputs: Outputs, progress: Progress) -> Behav
 
 def chances(stage: Stage, kept: np.ndarray) -> Tensor:
     """N×K×P, at one place in a classified image, and at the same places in any model's masks."""
-    for axis in range(1, kept.ndim - 1):
-        centres = (np.arange(_POINTS_A_SIDE) + 0.5) / _POINTS_A_SIDE
-        kept = kept.take((centres * kept.shape[axis]).astype(int), axis)
     classes = len(stage.prepared.data.classes)
-    found = stage.prepared.task.probabilities(torch.tensor(kept), classes)
+    found = stage.prepared.task.probabilities(torch.tensor(at_points(kept)), classes)
     return found.reshape(len(kept), classes, -1)

@@ -24,7 +24,7 @@ def student(stage: Stage) -> None:
 
     def build() -> Student:
         method: Student = student_class(setup, params, teachers)
-        if stage.prepared.plan.student_starts_from_teacher and target.notes.method:
+        if stage.prepared.plan.student_starts_from_teacher:
             _copy_what_fits(target, method)
         return method
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cotea_core.hardware import place
 from cotea_core.inference.engines import Engine
-from cotea_core.inference.runtimes import exact_runtime, fast_runtimes
+from cotea_core.inference.runtimes import training_runtime
 from cotea_core.networks.architecture import Architecture
 from cotea_core.tasks.table import Task
 from cotea_core.training.batches import DomainName
@@ -28,8 +28,7 @@ class _Logits(nn.Module):
 def live_teacher(network: nn.Module, architecture: Architecture, device: torch.device) -> Teacher:
     """Looks at the very inputs that the student gets, in the precision that it was trained in."""
     logits = _Logits(place(network, device)).eval().requires_grad_(False)
-    runtimes = [*fast_runtimes(architecture, device), exact_runtime(architecture, device)]
-    runtime = next(each for each in runtimes if each.precision != "int8")
+    runtime = training_runtime(architecture, device, int8=False)
     if runtime.engine == "torch":
         return lambda samples: logits(samples.inputs).softmax(1)
     engine = Engine(logits, runtime, {}, architecture.image_size)

@@ -12,6 +12,7 @@ from cotea_core.presets import TaskName
 from cotea_core.tasks.colours import coloured, png_text
 
 _TOP = 5
+_POINTS_A_SIDE = 64
 
 
 class Answers(Protocol):
@@ -60,7 +61,11 @@ class MaskAnswers:
         places = np.full(256, -1)
         places[list(columns)] = range(len(columns))
         likeliest = places[kept[..., :2]]
-        pairs = np.stack([likeliest.clip(min=0), kept[..., 2:] * (likeliest >= 0)], -2)
+        chances = kept[..., 2:] * (likeliest >= 0)
+        left = 255 - (kept[..., 2:] - chances).sum(-1, np.float32, keepdims=True)
+        pairs = np.stack(
+            [likeliest.clip(min=0), (255 / left.clip(min=1) * chances).round().clip(max=255)], -2
+        )
         runner_up_leads = likeliest[..., :1, None] < 0
         return (
             np.where(runner_up_leads, pairs[..., ::-1], pairs).reshape(kept.shape).astype(np.uint8)
@@ -86,6 +91,14 @@ class MaskAnswers:
         counts = mask.histogram()[: len(classes)]
         shares = {name: count / sum(counts) for name, count in zip(classes, counts, strict=True)}
         return MaskPrediction(mask=png_text(mask), width=size[1], height=size[0], shares=shares)
+
+
+def at_points(kept: np.ndarray) -> np.ndarray:
+    """A batch, with masks of any size thinned to the same few places."""
+    centres = (np.arange(_POINTS_A_SIDE) + 0.5) / _POINTS_A_SIDE
+    for axis in range(1, kept.ndim - 1):
+        kept = kept.take((centres * kept.shape[axis]).astype(int), axis)
+    return kept
 
 
 def _two_likeliest(planes: np.ndarray) -> np.ndarray:

@@ -17,6 +17,10 @@ from tests.core.jobs import DINO, RESNET, small_job
 MOBILENET = "mobilenetv3_large_100.ra_in1k"
 
 
+def plan_of(spec, *images):
+    return make_plan(spec, architectures_for(spec, DataAccess()), *images)
+
+
 def imagenet_normalised(pixels):
     mean, std = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
     return ((pixels / 255 - mean) / std).permute(0, 3, 1, 2)
@@ -32,10 +36,6 @@ def through_the_cut(backbone, blocks, pixels):
 
 
 @pytest.mark.parametrize("blocks", [0, "all"])
-def plan_of(spec, *images):
-    return make_plan(spec, architectures_for(spec, DataAccess()), *images)
-
-
 def test_a_cnn_gives_timms_features(blocks):
     pixels = torch.randint(256, (2, 28, 28, 3), dtype=torch.uint8)
     whole = timm.create_model(RESNET, pretrained=True, num_classes=0).eval()

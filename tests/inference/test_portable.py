@@ -18,7 +18,7 @@ from safetensors.torch import load, save
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import HalvesScales, Layers, write_bundle
 from cotea_core.inference.bundle_zip import pack_bundle
-from cotea_core.inference.importing import unpack_bundle
+from cotea_core.inference.importing import unpack_bundle, unpack_checked
 from cotea_core.inference.onnx_file import write_onnx
 from cotea_core.inference.predictor import Predictor
 from cotea_core.networks.dense_backbones import fit_dense_backbone
@@ -116,11 +116,33 @@ def test_a_zipped_folder_of_format_1_opens_and_only_its_own_files_are_taken(trai
     assert files == ["bundle.json", "model.safetensors", "old.zip"]
 
 
-def with_nan(files, info):
-    weights = load(files["model.safetensors"])
-    weights["top.head.bias"][0] = torch.nan
-    files["model.safetensors"] = save(weights)
-    info["weights_sha256"] = hashlib.sha256(files["model.safetensors"]).hexdigest()
+def with_weights(name, value):
+    def change(files, info):
+        weights = load(files["model.safetensors"])
+        weights[next(each for each in sorted(weights) if each.endswith(name))].fill_(value)
+        files["model.safetensors"] = save(weights)
+        info["weights_sha256"] = hashlib.sha256(files["model.safetensors"]).hexdigest()
+        info["served"] = {}
+
+    return change
+
+
+def with_scale(scale):
+    def change(files, info):
+        weights = load(files["model.safetensors"])
+        name = min(
+            n for n, w in weights.items() if n.startswith("trunk.") and w.shape[1:] == (64, 3, 3)
+        )
+        key = name.replace(".", ":", 1).removesuffix(".weight")
+        files["int8.safetensors"] = save({key: scale})
+
+    return change
+
+
+def test_scales_that_fit_are_taken(trained, tmp_path):
+    for change in (lambda files, info: None, with_scale(torch.ones(3, 64))):
+        archive = rezipped(trained, tmp_path / "model.zip", change)
+        assert unpack_checked(archive, tmp_path).classes == trained.report.classes
 
 
 @pytest.mark.parametrize(
@@ -128,15 +150,21 @@ def with_nan(files, info):
     [
         (lambda files, info: files.pop("model.safetensors"), "must hold"),
         (lambda files, info: files.update({"model.safetensors": b"other"}), "checksum"),
-        (lambda files, info: files.update({"int8.safetensors": b"other"}), "does not run"),
+        (lambda files, info: files.update({"int8.safetensors": b"other"}), "scales"),
+        (with_scale(torch.ones(3, 1)), "scales"),
+        (with_scale(torch.zeros(3, 64)), "scales"),
+        (with_scale(torch.full((3, 64), torch.inf)), "scales"),
+        (lambda files, info: info["provenance"].update(notes="a" * 2**23), "too large"),
+        (lambda files, info: info.update(classes=list(map(str, range(25_001)))), "too many"),
         (lambda files, info: info.pop("classes"), "wrong at classes"),
         (lambda files, info: info["classes"].append("more"), "do not fit"),
         (lambda files, info: info.update(task="segmentation"), "another task"),
         (lambda files, info: info.update(format_version=99), "Upgrade cotea"),
         (lambda files, info: info["architecture"].update(width=10**9), "do not fit"),
-        (lambda files, info: info["architecture"].update(image_size=10**6), "out of range"),
+        (lambda files, info: info["architecture"].update(image_size=4096), "out of range"),
         (lambda files, info: info["architecture"].update(backbone="local-dir:a"), "no backbone"),
-        (with_nan, "finite"),
+        (with_weights("top.head.bias", torch.nan), "finite"),
+        (with_weights("top.head.weight", 3e38), "does not run"),
     ],
 )
 def test_a_faulty_zip_is_refused_and_leaves_nothing(change, cause, trained, tmp_path):

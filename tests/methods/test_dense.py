@@ -193,7 +193,7 @@ def test_a_mask_is_scaled_as_its_probabilities_would_be():
 
 def test_a_stored_teachers_other_classes_give_way_to_the_runner_up():
     kept = np.array([[[[2, 0, 200, 50], [1, 2, 150, 100]]]], np.uint8)
-    assert MASKS.narrowed(kept, [2, 0]).tolist() == [[[[0, 1, 200, 50], [0, 0, 100, 0]]]]
+    assert MASKS.narrowed(kept, [2, 0]).tolist() == [[[[0, 1, 200, 50], [0, 0, 243, 0]]]]
 
 
 def test_ct_means_kdct():
