@@ -6,6 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
 
 from cotea_core.data.manifest_spec import Manifest
+from cotea_core.data.splits import SPLITS, SplitName
 from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS
 from cotea_core.presets import PresetName, TaskName
 from cotea_core.schema import Schema
@@ -74,6 +75,11 @@ class JobSpec(Schema):
     skip_unreadable: bool = False
     """Leave out images that cannot be read, instead of failing."""
     seed: int = Field(0, ge=0, lt=2**32)
+
+    def manifests(self) -> dict[SplitName, Manifest]:
+        """Those that the job gives."""
+        found = (self.source.train, self.source.test, self.target.train, self.target.test)
+        return {split: each for split, each in zip(SPLITS, found, strict=True) if each is not None}
 
     @field_validator("uda_method", "student_method")
     @classmethod

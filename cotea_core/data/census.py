@@ -93,7 +93,8 @@ def _doubts(
     for each in duplicates:
         yield (
             f"{field_of(each.test)}: {each.images:,} of its {splits[each.test].images:,} images "
-            f"also appear in {field_of(each.train)}, so its scores may be too high."
+            f"also appear in {field_of(each.train)}, so its scores may be too high. "
+            f"One is {each.examples[0]!r}."
         )
     source = splits.get("source_train")
     if source and (

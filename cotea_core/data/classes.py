@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cotea_core.data import limits
@@ -55,7 +55,9 @@ def match_classes(
         match.classes = list(given)
         # A test set must not change how the source is read.
         numbering = [source] if source.numbers else labels.values()
-        numbered = _number_given_classes(given, numbering, match.warnings)
+        numbers = {number for each in numbering for number in each.numbers.values()}
+        first = first_number(given, numbers, "Labels", "write the names instead", match.warnings)
+        numbered = {} if first is None else dict(enumerate(given, first))
     else:
         spellings = {source.folder_names.get(label, label) for label in source.first_records}
         match.classes = sorted(spellings, key=natural_order)
@@ -71,16 +73,26 @@ def match_classes(
     return match
 
 
-def _number_given_classes(
-    given: Sequence[str], manifests: Iterable[_Labels], warnings: list[str]
-) -> dict[int, str]:
-    numbers = {number for each in manifests for number in each.numbers.values()}
-    if {str(number) for number in numbers} <= set(map(class_key, given)):
-        return {}  # The classes are named by these very numbers.
-    first = int(min(numbers) == 1 and max(numbers) == len(given))
-    if first:
-        warnings.append(f"Labels run from 1 to {len(given)}, so 1 was taken as {given[0]!r}.")
-    return dict(enumerate(given, first))
+def first_number(
+    classes: Sequence[str], numbers: Collection[int], noun: str, remedy: str, warnings: list[str]
+) -> int | None:
+    """The number that stands for the first class; None if the numbers are the classes' names.
+
+    A sample may lack the first class and the last, so whatever is a guess gets a warning.
+    """
+    names = {number_of(class_key(name)) for name in classes}
+    if names.issuperset(numbers):
+        return None
+    low, high, count = min(numbers), max(numbers), len(classes)
+    if (low, high) == (1, count):
+        warnings.append(f"{noun} run from 1 to {count}, so 1 was taken as {classes[0]!r}.")
+        return 1
+    if 0 <= high < count and (low > 0 or None not in names):
+        warnings.append(
+            f"{noun} run from {low} to {high}, and were counted from 0, so {high} was taken as "
+            f"{classes[high]!r}. If that is wrong, {remedy}."
+        )
+    return 0
 
 
 def check_class_list(classes: list[str], given: bool, limit: int, problems: Problems) -> bool:

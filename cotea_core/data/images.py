@@ -67,24 +67,32 @@ def load_sizes(content: bytes, sizes: Iterable[Size]) -> dict[Size, Decoded]:
 
 
 def upright_size(content: bytes) -> Size | None:
-    """What `load_image` reports, from the header alone; None if that cannot be read."""
+    """What `load_image` reports, without decoding; None if that cannot be read."""
     with suppress(CoteaError), opened(content) as image:
-        # Pillow turns a TIFF itself, and decodes a whole PNG to look for metadata at its end.
-        settled = image.format == "TIFF" or (
-            image.format == "PNG" and not any(mark in content for mark in _PNG_ORIENTATION)
-        )
-        sideways = not settled and turn_upright(image) in _SIDEWAYS
-        return image.size if sideways else (image.height, image.width)
+        plain_png = image.format == "PNG" and not any(mark in content for mark in _PNG_ORIENTATION)
+        return _upright_size(image, plain_png)
     return None
+
+
+def header_size(path: Path) -> Size | None:
+    """As `upright_size`, without reading on. Of a PNG's metadata it sees only leading EXIF."""
+    with suppress(Exception):  # Pillow's readers raise many types on damaged files.
+        _check_file(path)
+        with Image.open(path, formats=_readable_formats()) as image:
+            return _upright_size(image, image.format == "PNG" and "exif" not in image.info)
+    return None
+
+
+def _upright_size(image: Image.Image, plain_png: bool) -> Size:
+    # Pillow turns a TIFF itself, and decodes a whole PNG to look for metadata at its end.
+    sideways = not plain_png and image.format != "TIFF" and turn_upright(image) in _SIDEWAYS
+    return image.size if sideways else (image.height, image.width)
 
 
 def read_file(path: Path) -> bytes:
     """An image file's bytes."""
     try:
-        # Opening a pipe or a device could block for ever.
-        if not path.is_file():
-            raise _unreadable("Not a file. Check the path.")
-        _check_bytes(path.stat().st_size)
+        _check_file(path)
         return path.read_bytes()
     except OSError as error:
         raise _unreadable(f"The file cannot be opened: {error.strerror}.") from error
@@ -147,6 +155,13 @@ def _readable_formats() -> tuple[str, ...]:
     with suppress(ImportError):
         import_module("pi_heif").register_heif_opener(thumbnails=False, depth_images=False)
     return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+def _check_file(path: Path) -> None:
+    # Opening a pipe or a device could block for ever.
+    if not path.is_file():
+        raise _unreadable("Not a file. Check the path.")
+    _check_bytes(path.stat().st_size)
 
 
 def _check_bytes(size: int) -> None:

@@ -1,6 +1,7 @@
 """From a job's manifests to arrays on disk."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from cotea_core.data.encoder import Encoder
 from cotea_core.data.images import LOADER_VERSION
 from cotea_core.data.prepared import PreparedWriter
 from cotea_core.data.scan import Pixels, Request, scan_data
-from cotea_core.data.splits import SplitName
+from cotea_core.data.splits import SPLITS, SplitName
 from cotea_core.spec import JobSpec
 
 Rows = dict[bytes, np.ndarray]
@@ -36,9 +37,9 @@ def prepare_data(
     `progress` is called at least once a batch, and may raise to stop the work.
     """
     writer = PreparedWriter(output)
-    scan = scan_data(
-        spec, access, _Encoding(encoders, cache, writer).request, threads, progress, writer
-    )
+    request = _Encoding(encoders, cache, writer).request
+    pixels = max(math.prod(encoder.size(split)) for encoder in encoders for split in SPLITS)
+    scan = scan_data(spec, access, request, threads, progress, writer, pixels)
     scan.problems.raise_if_any()
     writer.finish(scan.summary)
 

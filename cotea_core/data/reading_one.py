@@ -27,10 +27,6 @@ class ModelData:
     _annotator: Annotator
     _annotations: list[Annotation]
 
-    @property
-    def labelled(self) -> int:
-        return sum(each is not UNANNOTATED for each in self._annotations)
-
     def read_image(self, row: int) -> bytes:
         """Raises `CoteaError` if the file cannot be read. Thread-safe."""
         return read_file(self._listing.area.locate(self.names[row]))

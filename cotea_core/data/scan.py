@@ -23,6 +23,8 @@ from cotea_core.errors import CoteaError, Problem
 from cotea_core.spec import JobSpec
 
 BATCH_SIZE = 32
+_SMALLEST_BATCH = 4
+_BATCH_PIXELS = BATCH_SIZE * 512 * 512
 _HASHING_SHARE = 0.05
 
 Result = TypeVar("Result")
@@ -55,14 +57,17 @@ def scan_data(
     threads: int,
     progress: Callable[[float], None],
     writer: PreparedWriter | None = None,
+    image_pixels: int = 1,
 ) -> Scan:
     """Hashes every file, fixes the splits, and decodes in order of content for `consumer`.
 
-    If all is well, `writer` gets the names and the annotations.
+    If all is well, `writer` gets the names and the annotations. A few batches are in memory at
+    once, so they shrink as `image_pixels`, the largest area that `consumer` asks for, grows.
     """
+    batch_size = min(max(_BATCH_PIXELS // image_pixels, _SMALLEST_BATCH, threads), BATCH_SIZE)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="decode")
     try:
-        return _Scanner(spec, access, pool, threads, progress).run(consumer, writer)
+        return _Scanner(spec, access, pool, threads, batch_size, progress).run(consumer, writer)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -86,11 +91,13 @@ class _Scanner:
         access: DataAccess,
         pool: ThreadPoolExecutor,
         threads: int,
+        batch_size: int,
         progress: Callable[[float], None],
     ) -> None:
         self._spec = spec
         self._pool = pool
         self._threads = threads
+        self._batch_size = batch_size
         self._batches_ahead = 2 + threads // BATCH_SIZE
         self._progress = progress
         self._survey = survey_manifests(spec, access, partial(progress, 0.0))
@@ -159,7 +166,7 @@ class _Scanner:
             return hashlib.sha256(content).digest(), inspected
 
         # A task for each file would cost more than hashing it.
-        batches = list(_batches(listing.records))
+        batches = list(_batches(listing.records, BATCH_SIZE))
         tasks = (
             self._pool.submit(lambda each: list(map(hash_file, each)), batch) for batch in batches
         )
@@ -187,7 +194,7 @@ class _Scanner:
 
         readable = []
         hashing, writing = self._shares(split)
-        started = map(start, _batches(entries))
+        started = map(start, _batches(entries, self._batch_size))
         for batch, request, tasks in _running_ahead(started, self._batches_ahead):
             images: list[Pixels | None] = []
             for entry, task in zip(batch, tasks, strict=True):
@@ -290,8 +297,8 @@ def _load(area: Area, entry: Entry, sizes: Iterable[Size]) -> Pixels:
     return {size: each.pixels for size, each in load_sizes(content, wanted).items()}
 
 
-def _batches(items: Sequence[Result]) -> Iterator[Sequence[Result]]:
-    return (items[start : start + BATCH_SIZE] for start in range(0, len(items), BATCH_SIZE))
+def _batches(items: Sequence[Result], size: int) -> Iterator[Sequence[Result]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def _running_ahead(started: Iterable[Result], ahead: int) -> Iterator[Result]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from statistics import median_low
 
 from cotea_core.data.access import DataAccess
-from cotea_core.data.images import Size, read_file, upright_size
+from cotea_core.data.images import Size, header_size
 from cotea_core.data.listing import read_manifest
 from cotea_core.data.manifest_spec import Manifest
 from cotea_core.data.problems import Problems
@@ -46,5 +46,5 @@ def _sizes(
         return
     for record in listing.records:
         with suppress(CoteaError):
-            if size := upright_size(read_file(listing.area.locate(record.image))):
+            if size := header_size(listing.area.locate(record.image)):
                 yield size

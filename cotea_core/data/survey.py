@@ -7,7 +7,7 @@ from cotea_core.data.access import DataAccess
 from cotea_core.data.annotators import ANNOTATORS, Annotator
 from cotea_core.data.listing import Listing, read_manifest
 from cotea_core.data.problems import Problems
-from cotea_core.data.splits import SPLITS, UNLABELLED, SplitName, field_of
+from cotea_core.data.splits import UNLABELLED, SplitName, field_of
 from cotea_core.spec import JobSpec
 
 
@@ -29,10 +29,9 @@ def survey_manifests(
     problems = Problems()
     title = "the job's `classes`" if spec.classes else "the source's classes"
     annotator = ANNOTATORS[spec.task](spec.classes, problems, title)
-    manifests = (spec.source.train, spec.source.test, spec.target.train, spec.target.test)
     listings, labelled = {}, {}
-    for split, manifest in zip(SPLITS, manifests, strict=True):
-        listing = manifest and read_manifest(
+    for split, manifest in spec.manifests().items():
+        listing = read_manifest(
             manifest, split, spec.classes or [], access, problems, tick, task=spec.task
         )
         if not listing:

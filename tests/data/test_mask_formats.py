@@ -7,12 +7,13 @@ import pytest
 from pycocotools import mask as coco_tools
 
 from cotea_core.data.access import DataAccess
+from cotea_core.data.manifest_spec import ManifestOptions
 from cotea_core.data.masks.shapes import draw
 from cotea_core.data.readers.records import Drawing
 from cotea_core.data.reading_one import check_for_model, read_for_model
 from cotea_core.data.survey import survey_manifests
 from cotea_core.errors import CoteaError
-from tests.data.samples import picture, write, write_classes, write_pictures
+from tests.data.samples import picture, survey_warnings, write, write_classes, write_pictures
 from tests.data.scenes import (
     dry_run,
     faults,
@@ -54,6 +55,16 @@ def expected(image, mask=None):
             "training/1st_manual/{}_manual1.gif",
             ["training/mask/{}_training_mask.gif", "test/images/{}_test.tif"],
         ),
+        ("images/{}_test.tif", "masks/{}_test_mask.gif", []),
+        ("images/{}.jpg", "mask/{}_mask.png", []),
+        # DRIVE's test set, HRF, STARE and CHASE_DB1
+        (
+            "images/{}_test.tif",
+            "1st_manual/{}_manual1.gif",
+            ["2nd_manual/{}_manual2.gif", "mask/{}_test_mask.gif"],
+        ),
+        ("images/{}_dr.JPG", "manual1/{}_dr.tif", ["mask/{}_dr_mask.tif"]),
+        ("stare-images/im00{}.ppm", "labels-ah/im00{}.ah.ppm", ["labels-vk/im00{}.vk.ppm"]),
         ("Image_{}L.jpg", "Image_{}L_1stHO.png", ["Image_{}L_2ndHO.png"]),
         ("{}.jpg", "{}_mask.png", []),
         ("{}.jpg", "{}.png", []),
@@ -106,6 +117,22 @@ def test_masks_are_found_from_the_folder_of_images_or_an_option(tmp_path):
         assert pairs(tmp_path, spec) == expected("x/pics/{}.jpg", "x/drawn/{}.png")
         assert pairs(tmp_path, spec, "target_train") == expected("x/pics/{}.jpg")
     assert "`masks`" in dry_run(tmp_path, scene_job("x")).problems[0].message
+
+
+def test_a_field_of_view_is_no_ground_truth(tmp_path):
+    names = ["test/images/01_test.tif", "test/mask/01_test_mask.gif"]
+    names += [f"training/images/{n}_training.tif" for n in (21, 22)]
+    names += [f"training/mask/{n}_training_mask.gif" for n in (21, 22)]
+    write(tmp_path, dict.fromkeys([*names, "training/1st_manual/21_manual1.gif"], b""))
+    for path in (".", "training", "training/images"):
+        found = pairs(tmp_path, scene_job(path))
+        assert list(found.values()) == ["training/1st_manual/21_manual1.gif", None]
+    for path in (".", "test", "test/images"):
+        with pytest.raises(CoteaError, match=r"target\.test: .*No image has a mask"):
+            pairs(tmp_path, scene_job("training", target_test=path))
+    assert pairs(tmp_path, scene_job({"path": "test", "masks": "test/mask"})) == {
+        names[0]: names[1]
+    }
 
 
 def test_a_test_field_takes_the_split_that_has_masks(tmp_path):
@@ -246,6 +273,18 @@ def test_cityscapes_to_acdc(tmp_path, wrap):
     assert list(read_back(tmp_path, narrow, "target_test")[1].values()) == [TRAIN_IDS]
 
 
+def test_fog_beside_cityscapes_is_another_domain(tmp_path):
+    image = "leftImg8bit{0}/train/ulm/ulm_{{}}_leftImg8bit{0}{1}.png"
+    plain, foggy = image.format("", ""), image.format("_foggy", "_beta_0.02")
+    mask = "gtFine/train/ulm/ulm_{}_gtFine_labelIds.png"
+    touch(tmp_path, plain, foggy, mask)
+    assert pairs(tmp_path, scene_job(".")) == expected(plain, mask)
+    assert "leftImg8bit_foggy/" in survey_warnings(tmp_path, scene_job("."))[0]
+    assert pairs(tmp_path, scene_job("leftImg8bit_foggy")) == expected(foggy, mask)
+    touch(tmp_path / "bad", foggy, image.format("_rain", "_alpha_0.01"))
+    assert faults(tmp_path, scene_job("bad"))[0] == ("ambiguous_manifest", "bad")
+
+
 def test_voc(tmp_path):
     top = tmp_path / "VOCdevkit/VOC2012"
     masks = {f"2007_00003{n}": scene(n, (0, 15, 20, 255)) for n in range(4)}
@@ -362,6 +401,16 @@ def test_faulty_coco(tmp_path, document, code):
     assert [each for each, _ in faults(tmp_path, scene_job("coco.json"))] == [code]
 
 
+def test_a_test_field_takes_cocos_labelled_split(tmp_path):
+    for kind, split in [("instances", "train"), ("instances", "val"), ("image_info", "test")]:
+        document = coco() if kind == "instances" else {"images": coco()["images"]}
+        write(tmp_path, {f"annotations/{kind}_{split}2017.json": json.dumps(document)})
+        write(tmp_path, {f"{split}2017/{id}.png": b"" for id in (7, 8, 9)})
+    spec = scene_job(".", {"path": ".", "split": "test"}, source_test=".")
+    assert min(pairs(tmp_path, spec, "source_test")) == "val2017/7.png"
+    assert min(pairs(tmp_path, spec, "target_train")) == "test2017/7.png"
+
+
 def test_damaged_manifests_fail_cleanly(tmp_path):
     write_pictures(tmp_path, [f"{id}.png" for id in (7, 8, 9)])
     write_scenes(tmp_path, "set", MASKS)
@@ -391,7 +440,6 @@ def test_damaged_manifests_fail_cleanly(tmp_path):
 def for_model(root, manifest, task, classes):
     data = read_for_model(manifest, task, classes, DataAccess(root))
     truths = [data.truth(row) for row in range(len(data.names))]
-    assert data.labelled == sum(truth is not None for truth in truths)
     return dict(
         zip(data.names, [None if each is None else each.tolist() for each in truths], strict=True)
     )
@@ -428,3 +476,22 @@ def test_masks_are_matched_to_a_models_classes_and_may_be_missing(tmp_path):
         "unknown_mask_value",
         "unreadable_mask",
     }
+
+
+@pytest.mark.parametrize("task", ["classification", "segmentation"])
+@pytest.mark.parametrize(
+    ("classes", "numbers", "warning"),
+    [
+        ("abcd", (0, 2), None),
+        ("1234", (2, 3), None),
+        ("abcd", (1, 4), "1 was taken as 'a'"),
+        ("abcd", (1, 3), "3 was taken as 'd'"),
+        ("1234", (0, 3), "3 was taken as '4'"),
+    ],
+)
+def test_a_guess_at_a_samples_numbering_is_told(tmp_path, task, classes, numbers, warning):
+    write_scenes(tmp_path, "set", [scene(0, numbers)])
+    items = [{"image": f"{number}.png", "label": number} for number in numbers]
+    manifest = "set" if task == "segmentation" else ManifestOptions(items=items)
+    warnings = read_for_model(manifest, task, list(classes), DataAccess(tmp_path)).warnings
+    assert [warning in each for each in warnings] == [True] * bool(warning)

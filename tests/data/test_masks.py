@@ -67,6 +67,7 @@ TWO_CLASS_FORMS = {
     "1-bit TIFF": lambda mask: grey(mask > 0, "TIFF", compression="group4"),
     "1-bit GIF": lambda mask: grey(mask > 0, "GIF"),
     "black and white palette": lambda mask: paletted(mask, palette=[0, 0, 0, 255, 255, 255]),
+    "white and black palette": lambda mask: paletted(1 - mask, palette=[255, 255, 255, 0, 0, 0]),
     "optimised colour GIF": lambda mask: paletted(mask, "GIF"),
     "white on transparent": lambda mask: grey(np.dstack([white(mask * 0 + 1), white(mask)])),
 }
@@ -136,6 +137,8 @@ def test_doubtful_whites_are_refused(tmp_path):
     assert faults(tmp_path, scene_job("mixed")) == [("ambiguous_mask", "mixed/masks/1.png")]
     write_scenes(tmp_path, "white", map(white, TWO))
     assert faults(tmp_path, scene_job("white", classes=list("abc")))[0][0] == "ambiguous_mask"
+    write_scenes(tmp_path, "three", [scene(n) for n in range(3)])
+    assert faults(tmp_path, scene_job("three", target_test="white"))[0][0] == "ambiguous_mask"
 
 
 @pytest.mark.parametrize("stray", [1, 254])
@@ -227,6 +230,8 @@ def test_a_faulty_colour_map_is_refused(colour_map):
         ("set/labels.txt", "__ignore__\nsky\ntraffic light\nzone 1\n"),
         ("set/_classes.csv", "Pixel Value, Class\n0, sky\n1, traffic light\n2, zone 1\n"),
         ("set/classes.csv", "name\nsky\ntraffic light\nzone 1\n"),
+        ("set/classes.csv", "name,pixels\nsky,5\ntraffic light,1\nzone 1,2\nTotal,8\n"),
+        ("set/classes.csv", "id,name,pixels\n0,sky,5\n1,traffic light,1\n2,zone 1,2\nTotal,,8\n"),
         ("set/id2label.json", '{"1": "traffic light", "0": "sky", "2": "zone 1"}'),
         ("set/classes.json", '["sky", "traffic light", "zone 1"]'),
         ("set/classes.json", '{"sky": 0, "traffic light": 1, "zone 1": 2, "void": 255}'),
@@ -264,8 +269,18 @@ def test_a_file_nearby_may_give_colours(tmp_path, name, text):
 def test_a_faulty_file_of_classes_matters_only_if_it_is_needed(tmp_path, text):
     write_scenes(tmp_path, "set", MANY)
     write(tmp_path, {"classes.json": text})
-    assert faults(tmp_path, scene_job("set")) == [("invalid_row", "classes.json")]
+    outside = dry_run(tmp_path, scene_job("set"))
+    assert outside.ok
+    assert "classes.json" in outside.summary.warnings[0]
+    write(tmp_path, {"set/classes.json": text})
+    assert faults(tmp_path, scene_job("set")) == [("invalid_row", "set/classes.json")]
     assert masks_of(tmp_path, scene_job("set", classes=list("abc"))) == listed(MANY)
+
+
+def test_a_class_may_be_named_total(tmp_path):
+    write_scenes(tmp_path, "set", MANY)
+    write(tmp_path, {"set/classes.csv": "name,id\npaper,0\ndate,1\ntotal,2\n"})
+    assert read_back(tmp_path, scene_job("set"))[0] == ["paper", "date", "total"]
 
 
 def test_no_file_of_classes_is_read_outside_the_root(tmp_path):

@@ -212,3 +212,11 @@ def test_decoding_runs_only_a_little_ahead(root, tmp_path, decodes):
 
     prepare(root, SPEC, tmp_path / "out", [Watching()])
     assert max(leads) <= 3 * scan.BATCH_SIZE
+
+
+@pytest.mark.parametrize(("threads", "largest"), [(1, 4), (6, 6)])
+def test_large_images_come_in_small_batches(root, tmp_path, monkeypatch, threads, largest):
+    monkeypatch.setattr(scan, "_BATCH_PIXELS", 2 * 8 * 8)
+    encoder = Pixels()
+    prepare(root, SPEC, tmp_path / "out", [encoder], threads=threads)
+    assert (max(encoder.batches), sum(encoder.batches)) == (largest, 64)

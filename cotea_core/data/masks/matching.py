@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cotea_core.data.classes import ClassFinder
-from cotea_core.data.labels import IGNORE, number_of
+from cotea_core.data.classes import ClassFinder, first_number
+from cotea_core.data.labels import IGNORE, class_key, number_of
 from cotea_core.data.masks.legend import VOID, Legend, colour_text, grey
 from cotea_core.data.masks.stored import MaskFacts
 from cotea_core.data.masks.values import (
@@ -101,11 +101,11 @@ class MaskClasses:
                 "Set `ignore_values`: to [255] if it does here too, or to [] if it is a class."
             )
             raise error_at("ambiguous_mask", cause, example)
-        elif self._first is None and len(self.classes) > 2:
+        elif not self._ignores_white and len(self.classes) > 2:
             cause = (
                 f"The masks hold only 0 and 255, as for two classes, but {self._title} are "
-                f"{quoted(self.classes)}. List two `classes`, or, if 255 marks pixels to ignore, "
-                'set "ignore_values": [255].'
+                f"{quoted(self.classes)}. List two `classes`, or give each value its class with "
+                '`colour_map`; or, if 255 marks pixels to ignore, set "ignore_values": [255].'
             )
             raise error_at("ambiguous_mask", cause, example)
 
@@ -125,18 +125,14 @@ class MaskClasses:
         """The class of each value that has no name."""
         if legend.renamable and len(legend.named_values) == len(self.classes):
             return {value: index for index, value in enumerate(legend.named_values)}
-        numbers = {number_of(name): index for index, name in enumerate(self.classes)}
-        if None not in numbers and present <= numbers.keys():
-            return {number: index for number, index in numbers.items() if number is not None}
-        count = len(self.classes)
-        first = int(
-            not legend.names and bool(present) and (min(present), max(present)) == (1, count)
-        )
-        if first:
-            warnings.append(
-                f"Mask values run from 1 to {count}, so 1 was taken as {self.classes[0]!r}."
-            )
-        return {index + first: index for index in range(count)}
+        remedy = "give each value its class's name with `colour_map`"
+        # Values that have names need no guess.
+        doubts = [] if legend.names else warnings
+        first = first_number(self.classes, present, "Mask values", remedy, doubts)
+        if first is None:
+            numbers = (number_of(class_key(name)) for name in self.classes)
+            return {number: index for index, number in enumerate(numbers) if number is not None}
+        return dict(enumerate(range(len(self.classes)), 0 if legend.names else first))
 
     def _table(self, legend: Legend, present: set[int]) -> dict[int, int]:
         finder = ClassFinder(self.classes, self._title)
@@ -158,6 +154,7 @@ class MaskClasses:
         self, masks: Masks, legend: Legend, table: dict[int, int], indices: dict[str, list[int]]
     ) -> None:
         self._first = legend
+        self._ignores_white |= not WHITES.isdisjoint(legend.ignored or ())
         if legend.renamable:
             self._by_value = {value: index for value, index in table.items() if value != VOID}
         elif legend.exhaustive and legend.names and not self._given:

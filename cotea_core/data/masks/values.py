@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import pairwise
 
-from cotea_core.data.masks.legend import VOID, Legend, colour_text, is_grey
+from cotea_core.data.masks.legend import VOID, Legend, colour_text, grey, is_grey
 from cotea_core.data.masks.stored import MaskFacts
 from cotea_core.data.problems import error_at, quoted
 
@@ -100,6 +100,9 @@ def _greys_are_values(masks: Masks, colours: set[int]) -> bool:
     palettes = [mask for mask in masks.values() if mask.kind in _PALETTES]
     plain = {code for mask in masks.values() if mask.kind not in _PALETTES for code in mask.codes}
     if set(levels) <= {0, 255} and all(mask.kind == "gif" for mask in palettes):
+        return True
+    # By its indices, such a mask would be the reverse of what it shows.
+    if levels == [0, 255] and any((m.codes[0], m.colours[0]) == (0, grey(255)) for m in palettes):
         return True
     return plain.issuperset(levels) or (
         any(mask.trimmed for mask in palettes)

@@ -10,7 +10,8 @@ from cotea_core.data import limits
 from cotea_core.data.access import Area, joined
 from cotea_core.data.labels import class_key, tidy
 from cotea_core.data.problems import error_at, problem_at
-from cotea_core.data.readers.legends import Row, legend_of
+from cotea_core.data.readers.class_files import Row
+from cotea_core.data.readers.legends import legend_of
 from cotea_core.data.readers.records import Drawing, Reading, Record
 from cotea_core.data.readers.text import read_document, read_start
 from cotea_core.errors import Problem
@@ -31,7 +32,7 @@ def image_folders(name: str) -> list[str]:
     """Where exports put the images, as `train2017` for `annotations/instances_train2017.json`."""
     folder = posixpath.dirname(name) or "."
     stem = posixpath.splitext(posixpath.basename(name))[0]
-    subsets = dict.fromkeys(["", stem.partition("_")[2], stem])
+    subsets = dict.fromkeys(["", stem.partition("_")[2], stem.rpartition("_")[2], stem])
     return [
         joined(joined(parent, images), subset)
         for parent in (folder, joined(folder, ".."))

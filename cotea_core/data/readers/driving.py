@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cotea_core.data.masks.legend import VOID, Legend
-from cotea_core.data.problems import error_at
+from cotea_core.data.problems import error_at, quoted
 from cotea_core.data.readers.records import Reading, Record, known_split
 from cotea_core.data.readers.tree import Tree
 
@@ -44,7 +44,10 @@ class _Layout(NamedTuple):
 
 
 def _layout(tag: str, mask_folders: dict[str, str], mask_tag: str) -> _Layout:
-    pattern = rf"(?P<folder>(.*/)?)(?P<frame>[^/]+?)_(?P<tag>{tag})[^/]*\.(png|jpg)"
+    pattern = (
+        rf"(?P<folder>(.*/)?)(?P<frame>[^/]+?)_(?P<tag>{tag})(?P<variant>(_[a-zA-Z]+)?)"
+        r"[^/]*\.(png|jpg)"
+    )
     return _Layout(re.compile(pattern), mask_folders, mask_tag)
 
 
@@ -64,11 +67,17 @@ def is_driving_set(tree: Tree) -> bool:
 
 
 def read_driving_set(tree: Tree, reading: Reading) -> Iterator[Record]:
-    frames = [
-        (name, _split_of(match["folder"]), _mask_stem(match, layout))
+    matches = [
+        (match, layout)
         for name in tree.images
         for layout in _LAYOUTS
         if (match := layout.image.fullmatch(name))
+    ]
+    variant = _choose_variant({match["variant"]: match[0] for match, _ in matches}, tree, reading)
+    frames = [
+        (match[0], _split_of(match["folder"]), _mask_stem(match, layout))
+        for match, layout in matches
+        if match["variant"] == variant
     ]
     # Training has no use for `train_extra`, and the published `test` masks are blank.
     present = {split for _, split, _ in frames}
@@ -97,6 +106,20 @@ def legend_of(masks: Sequence[str]) -> Legend | None:
         return None
     names = dict(enumerate(_CLASSES.values()))
     return Legend("Cityscapes", names, recoded=_TRAIN_IDS if raw else {}, renamable=True)
+
+
+def _choose_variant(examples: dict[str, str], tree: Tree, reading: Reading) -> str:
+    """Fog and rain are unpacked beside the plain images, but are other domains."""
+    if len(examples) == 1:
+        return next(iter(examples))
+    others = quoted([name for variant, name in examples.items() if variant], 5)
+    if "" not in examples:
+        cause = f"It has several versions of the images, such as {others}. Give the folder of one."
+        raise error_at("ambiguous_manifest", cause, tree.name)
+    reading.warnings.append(
+        f"Other versions of the images were left out, such as {others}. For one, give its folder."
+    )
+    return ""
 
 
 def _split_of(folder: str) -> str | None:

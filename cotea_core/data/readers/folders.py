@@ -2,15 +2,14 @@
 
 import posixpath
 from collections.abc import Iterator
-from pathlib import Path
 
 from cotea_core.data import limits
 from cotea_core.data.labels import tidy
 from cotea_core.data.problems import error_at, problem_at, quoted
 from cotea_core.data.readers.records import Reader, Reading, Record, known_split
 from cotea_core.data.readers.roles import role_of
-from cotea_core.data.readers.tree import Folder, list_folder
-from cotea_core.errors import CoteaError, Problem
+from cotea_core.data.readers.tree import Folder, list_folder, walk
+from cotea_core.errors import Problem
 
 _METADATA_FILES = ("metadata.jsonl", "metadata.csv")
 _LABELS_FILE = "labels.csv"
@@ -27,12 +26,17 @@ class _Walk:
         self._read_file = read_file
         self._ignored: list[str] = []
         self._nested: list[str] = []
-        self._visited: set[tuple[Path, str | None]] = set()
 
     def read(self, name: str) -> Iterator[Record | Problem]:
-        for top in self._tops(list_folder(name, self._reading)):
-            split = known_split(posixpath.basename(top.name))
-            for row in self._walk(top, None, (top.path,)):
+        tops, split = self._tops(list_folder(name, self._reading)), None
+        for found in walk(tops, self._reading, None, self._label_of):
+            if isinstance(found, Problem):
+                yield found
+                continue
+            folder, label, depth = found
+            if not depth:
+                split = known_split(posixpath.basename(folder.name))
+            for row in self._rows(folder, label, depth):
                 yield (
                     row._replace(split=split) if isinstance(row, Record) and not row.split else row
                 )
@@ -67,10 +71,12 @@ class _Walk:
             folder = only
         return [folder]
 
-    def _walk(
-        self, folder: Folder, label: str | None, trail: tuple[Path, ...]
-    ) -> Iterator[Record | Problem]:
-        metadata = self._metadata(folder)
+    def _label_of(self, entry: str, outer: str | None) -> str | None:
+        return outer or (tidy(entry) if self._reading.labelled else None)
+
+    def _rows(self, folder: Folder, label: str | None, depth: int) -> Iterator[Record | Problem]:
+        if metadata := self._metadata(folder):
+            folder.folders.clear()  # The file speaks for all that lies below.
         if len(metadata) > 1:
             cause = f"It has both {quoted(metadata)}. Give the path of the one to use."
             yield problem_at("ambiguous_manifest", cause, folder.name)
@@ -85,22 +91,10 @@ class _Walk:
             )
             raise error_at("wrong_task", cause, folder.name)
         self._ignored += map(folder.child, folder.others)
-        if label and len(trail) > 2 and folder.images:
+        if label and depth > 1 and folder.images:
             self._nested.append(folder.name)
         for image in folder.images:
             yield Record(folder.child(image), label)
-        for entry in folder.folders:
-            name = folder.child(entry)
-            inner_label = label or (tidy(entry) if self._reading.labelled else None)
-            try:
-                inner = list_folder(name, self._reading, len(trail))
-            except CoteaError as error:
-                yield from error.problems
-                continue
-            # Links can lead in circles, or to one folder by ever more ways.
-            if inner.path not in trail and (inner.path, inner_label) not in self._visited:
-                self._visited.add((inner.path, inner_label))
-                yield from self._walk(inner, inner_label, (*trail, inner.path))
 
     def _metadata(self, folder: Folder) -> list[str]:
         if self._reading.options.format == "folder":

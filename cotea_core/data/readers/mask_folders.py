@@ -12,6 +12,7 @@ from cotea_core.data.readers.tree import Tree, read_tree
 from cotea_core.errors import Problem
 
 _COCO_WITHOUT_MASKS = ("captions_", "person_keypoints_", "panoptic_")
+_COCO_WITHOUT_LABELS = "image_info_"
 # More than any export has; a folder with a JSON file for each image is not searched.
 _MAX_COCO_FILES = 50
 
@@ -41,6 +42,8 @@ def _coco_files(tree: Tree, reading: Reading) -> dict[str, str | None]:
         for name in tree.documents
         if name.endswith(".json") and not posixpath.basename(name).startswith(_COCO_WITHOUT_MASKS)
     ]
+    if reading.labelled:
+        names = [n for n in names if _COCO_WITHOUT_LABELS not in posixpath.basename(n)] or names
     return {
         name: _split_of(name.removeprefix(tree.name))
         for name in (names if len(names) <= _MAX_COCO_FILES else ())

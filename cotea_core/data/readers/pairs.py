@@ -25,7 +25,9 @@ from cotea_core.data.readers.tree import Tree, list_folder, read_tree
 from cotea_core.errors import Problem
 
 _WORD_BEFORE_NUMBER = re.compile(r"^(image|img|mask|label|gt|seg)(?=\d)", re.IGNORECASE)
-_FIRST_OBSERVER = re.compile(r"1st_manual/|_1stHO\.", re.IGNORECASE)
+# As DRIVE, HRF, STARE and CHASE_DB1 name them.
+_FIRST_OBSERVER = re.compile(r"1st_manual/|manual1/|labels-ah/|_1stHO\.", re.IGNORECASE)
+_FIELD_OF_VIEW = re.compile(r"(^|/)mask/\d\d_(training|test|h|g|dr)_mask\.\w+$", re.IGNORECASE)
 
 
 class _File(NamedTuple):
@@ -55,8 +57,11 @@ def read_pairs(tree: Tree, reading: Reading) -> Iterator[Record | Problem]:
         masks = []
     elif reading.options.masks:
         masks = _files_of(reading.area.name_in_job(reading.options.masks), reading)
-    elif not masks:
-        masks = [mask for each in _beside(tree.name, reading) for mask in _files_of(each, reading)]
+    else:
+        masks = masks or [
+            mask for each in _beside(tree.name, reading) for mask in _files_of(each, reading)
+        ]
+        masks = _without_fields_of_view(masks, reading)
     if not images:
         return
     paired = _pair_all(images, masks)
@@ -152,6 +157,23 @@ def _beside(name: str, reading: Reading) -> list[str]:
             ]
             return [mirror for mirror in mirrors if reading.area.find(mirror)]
     return []
+
+
+def _without_fields_of_view(masks: Sequence[_File], reading: Reading) -> list[_File]:
+    """The retina benchmarks' `mask` folders hold the camera's disc, not what is to be found."""
+    observed = any(_FIRST_OBSERVER.search(mask.name) for mask in masks)
+    discs = {
+        mask
+        for mask in masks
+        if _FIELD_OF_VIEW.search(mask.name)
+        or (observed and posixpath.basename(posixpath.dirname(mask.name)).casefold() == "mask")
+    }
+    if folders := sorted({posixpath.dirname(disc.name) for disc in discs}):
+        reading.warnings.append(
+            f"These were taken for fields of view, and left out: {quoted(folders, 5)}. "
+            "If one holds the ground truth, set `masks` to it."
+        )
+    return [mask for mask in masks if mask not in discs]
 
 
 def _whole(file: _File) -> str:

@@ -6,8 +6,9 @@ from typing import Any
 from cotea_core.data.labels import number_of
 from cotea_core.data.manifest_spec import parse_colour
 from cotea_core.data.problems import error_at, quoted
+from cotea_core.data.readers.class_files import Row
 from cotea_core.data.readers.json_lines import read_objects, value_of
-from cotea_core.data.readers.legends import Row, legend_of
+from cotea_core.data.readers.legends import legend_of
 from cotea_core.data.readers.records import Reading, Record
 from cotea_core.errors import Problem
 

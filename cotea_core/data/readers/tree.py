@@ -2,8 +2,9 @@
 
 import os
 import posixpath
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cotea_core.data import limits
 from cotea_core.data.filenames import NOT_TEXT, is_image_name, is_junk
@@ -13,6 +14,9 @@ from cotea_core.data.readers.roles import role_of, split_of
 from cotea_core.errors import CoteaError, Problem
 
 _TEXT_SUFFIXES = (".txt", ".md", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".yaml", ".xmp")
+
+Meaning = TypeVar("Meaning", bound=Hashable)
+_RoleAndSplit = tuple[str | None, str | None]
 
 
 class Folder(NamedTuple):
@@ -41,27 +45,54 @@ class Tree(NamedTuple):
 def read_tree(name: str, reading: Reading) -> Tree:
     top = list_folder(name, reading)
     tree = Tree(name, top.path, [], [], [], [])
-    visited = set()
 
-    def walk(folder: Folder, trail: tuple[Path, ...], role: str | None, split: str | None) -> None:
-        reading.tick()
+    def meaning_of(entry: str, outer: _RoleAndSplit) -> _RoleAndSplit:
+        return role_of(entry) or outer[0], outer[1] or split_of(entry)
+
+    unknown: _RoleAndSplit = (None, None)
+    for found in walk([top], reading, unknown, meaning_of):
+        if isinstance(found, Problem):
+            tree.problems.append(found)
+            continue
+        folder, _, depth = found
+        if depth:
+            tree.folders.append(folder.name)
         tree.images.extend(map(folder.child, folder.images))
         tree.documents.extend(map(folder.child, folder.documents))
+    return tree
+
+
+def walk(
+    tops: Iterable[Folder],
+    reading: Reading,
+    start: Meaning,
+    meaning_of: Callable[[str, Meaning], Meaning],
+) -> Iterator[tuple[Folder, Meaning, int] | Problem]:
+    """Each folder, with what its path means and its depth. Clear its `folders` to skip them.
+
+    Links can lead in circles, or to one folder by ever more ways, so it comes once a meaning.
+    """
+    visited: set[tuple[Path, Meaning]] = set()
+
+    def descend(
+        folder: Folder, meaning: Meaning, above: tuple[Path, ...]
+    ) -> Iterator[tuple[Folder, Meaning, int] | Problem]:
+        reading.tick()
+        yield folder, meaning, len(above)
+        trail = (*above, folder.path)
         for entry in folder.folders:
             try:
                 inner = list_folder(folder.child(entry), reading, len(trail))
             except CoteaError as error:
-                tree.problems.extend(error.problems)
+                yield from error.problems
                 continue
-            # Links can lead in circles, or to one folder by ever more ways.
-            meaning = (role_of(entry) or role, split or split_of(entry))
-            if inner.path not in trail and (inner.path, meaning) not in visited:
-                visited.add((inner.path, meaning))
-                tree.folders.append(inner.name)
-                walk(inner, (*trail, inner.path), *meaning)
+            inner_meaning = meaning_of(entry, meaning)
+            if inner.path not in trail and (inner.path, inner_meaning) not in visited:
+                visited.add((inner.path, inner_meaning))
+                yield from descend(inner, inner_meaning, trail)
 
-    walk(top, (top.path,), None, None)
-    return tree
+    for top in tops:
+        yield from descend(top, start, ())
 
 
 def list_folder(name: str, reading: Reading, depth: int = 0) -> Folder:
