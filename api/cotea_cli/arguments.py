@@ -1,16 +1,17 @@
 """The command line. It imports nothing heavy, so that `--help` is instant."""
 
 import argparse
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from cotea_cli.exits import MEANINGS
 
 # Each flag of a job: its field, its value's name, and its help.
 JOB_FLAGS = {
-    "--source": ("source.train", "PATH", "labelled images: a folder, a manifest file or a zip"),
+    "--source": ("source.train", "PATH", "labelled images: a folder or a manifest file"),
     "--target": ("target.train", "PATH", "images of the new domain, which need no labels"),
     "--source-test": ("source.test", "PATH", "to score on (default: held out of --source)"),
     "--target-test": ("target.test", "PATH", "labelled images of the new domain, to score on"),
@@ -20,7 +21,7 @@ JOB_FLAGS = {
     "--student-method": ("student_method", "NAME", "ct (the default), kdct, mict, kdde or multit"),
     "--backbone": ("backbone", "NAME", "a timm model (default: the preset's)"),
     "--student-backbone": ("student_backbone", "NAME", "(default: the teachers')"),
-    "--source-teacher": ("teachers.source", "MODEL", "a stored model, in place of training it"),
+    "--source-teacher": ("teachers.source", "MODEL", "a model or bundle, in place of training it"),
     "--target-teacher": ("teachers.target", "MODEL", "likewise"),
     "--steps": ("training.steps", "N", "(default: the preset's)"),
     "--batch-size": ("training.batch_size", "N", "likewise"),
@@ -28,6 +29,7 @@ JOB_FLAGS = {
     "--learning-rate": ("training.learning_rate", "X", "likewise"),
     "--seed": ("seed", "N", "(default: 0)"),
 }
+DEMO_REPORT = "demo-report.html"
 _STATUSES = ("queued", "running", "succeeded", "failed", "cancelled")
 _MODEL = "a model's id, its alias or its job's id"
 _RUN = "a job's or an evaluation's id"
@@ -35,8 +37,18 @@ _RUN = "a job's or an evaluation's id"
 Command = Callable[[str, str, str], ArgumentParser]
 
 
+class UsageError(Exception):
+    """The command line cannot be parsed."""
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        raise UsageError(message)
+
+
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
+    parser = _Parser(
         prog="cotea",
         description="One image model for your labelled domain and a new, unlabelled one.",
         epilog="exit statuses:\n" + "\n".join(f"  {n:<5}{text}" for n, text in MEANINGS.items()),
@@ -76,10 +88,10 @@ def _add_demo(command: Command) -> None:
     demo.add_argument(
         "--report",
         type=Path,
-        default=Path("demo-report.html"),
         metavar="FILE",
-        help="where to leave the report (default: %(default)s)",
+        help=f"where to leave the report (default: {DEMO_REPORT}, replacing the last one)",
     )
+    _add_force(demo)
     mode = demo.add_mutually_exclusive_group()
     mode.add_argument("--serve", action="store_true", help="keep serving afterwards, until Ctrl-C")
     mode.add_argument(
@@ -281,8 +293,8 @@ def _add_limit(parser: ArgumentParser) -> None:
 
 def _add_no_upload(parser: ArgumentParser) -> None:
     parser.epilog = (
-        "A path that exists on this machine is uploaded. Any other, or one written as "
-        "server:PATH, is under the server's data root."
+        "A path that exists on this machine is uploaded, and may be a zip or a tar. Any other, "
+        "or one written as server:PATH, is under the server's data root."
     )
     parser.add_argument("--no-upload", action="store_true", help="every path is the server's")
 

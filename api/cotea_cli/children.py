@@ -44,14 +44,17 @@ def stop_with_stdin() -> None:
     threading.Thread(target=watch, name="parent", daemon=True).start()
 
 
-def exit_on_signals() -> None:
-    """Makes SIGTERM and Ctrl-C unwind the stack, so that children are stopped on the way out."""
+def exit_on_signals(*, cuts_short: bool = False) -> None:
+    """Makes SIGTERM and Ctrl-C unwind the stack, so that children are stopped on the way out.
+
+    A server is meant to end so, with status 0. Where that `cuts_short` work, the status says so.
+    """
     is_exiting = threading.Event()
 
-    def exit_once(*_: object) -> None:
+    def exit_once(number: int, _: object) -> None:
         if not is_exiting.is_set():  # A second signal would cut the cleaning up short.
             is_exiting.set()
-            sys.exit(0)
+            sys.exit(128 + number if cuts_short else 0)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, exit_once)

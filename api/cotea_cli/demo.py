@@ -11,8 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cotea_cli.arguments import DEMO_REPORT
 from cotea_cli.children import Child, exit_on_signals
 from cotea_cli.display import show_report
+from cotea_cli.remote import refuse_to_replace
 from cotea_cli.runs import follow
 from cotea_cli.terminal import Terminal
 from cotea_client import Client, ServerError
@@ -34,7 +36,9 @@ def demo(options: Namespace) -> int:
         _write_data(terminal, options.write_data)
         return 0
 
-    exit_on_signals()
+    if options.report:
+        refuse_to_replace(options.report, options)
+    exit_on_signals(cuts_short=True)
     port = options.port or _free_port()
     url = f"http://127.0.0.1:{port}"
     with TemporaryDirectory(prefix="cotea-demo-") as folder, Client(url, api_key="") as client:
@@ -45,10 +49,11 @@ def demo(options: Namespace) -> int:
             terminal.say(f"The service is at {url}")
             job = _train(terminal, client)
             _predict(terminal, client, scratch / "data")
-            page = client.download_report(job, options.report)
+            page = client.download_report(job, options.report or DEMO_REPORT)
             terminal.say()
             terminal.say(f"Open the whole report in a browser: {page.resolve().as_uri()}", "bold")
             if options.serve:
+                exit_on_signals()
                 terminal.say(f"The dashboard is at {url}/ and the API's docs at {url}/docs.")
                 terminal.say(f"Try them with the images in {scratch / 'data'}.")
                 terminal.say("Ctrl-C stops the service, and removes its files.")

@@ -15,6 +15,8 @@ def show_report(terminal: Terminal, report: Report) -> None:
     terminal.say(verdict.summary, "bold")
     for caution in verdict.warnings:
         terminal.say(f"warning: {caution.message}", "yellow")
+    for warning in report.data.warnings:
+        terminal.say(f"note: {warning}", "yellow")
     if report.served:
         terminal.say(report.served.summary, "dim")
     terminal.say()
@@ -57,11 +59,6 @@ def show_validation(terminal: Terminal, result: Validation) -> None:
     if summary.splits:
         _show_counts(terminal, summary)
     notes = [*summary.warnings, *(f"{each.field}: {each.message}" for each in result.skipped)]
-    notes += [
-        f"{found.images:,} images of {field_of(found.test)} are also in {field_of(found.train)}, "
-        f"such as {found.examples[0]}."
-        for found in summary.duplicates
-    ]
     if summary.source_test_held_out:
         notes.append("source.test is held out of source.train.")
     for note in notes:

@@ -19,7 +19,7 @@ class Exit(IntEnum):
 MEANINGS = {
     Exit.OK: "done",
     Exit.REFUSED: "the job, the data or the request was refused",
-    Exit.USAGE: "the command line is wrong, or names a file that cannot be used",
+    Exit.USAGE: "the command line or a setting is wrong, or names a file that cannot be used",
     Exit.FAILED: "the job or evaluation failed",
     Exit.CANCELLED: "it was cancelled",
     Exit.UNAVAILABLE: "the server is down or busy; try again",

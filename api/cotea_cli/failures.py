@@ -9,15 +9,9 @@ from cotea_core.errors import CoteaError
 from cotea_jobs.views import ErrorView, Failure
 
 _FAULTS_OF_THE_COMMAND = {
-    *(
-        "cannot_read",
-        "cannot_use",
-        "cannot_write",
-        "invalid_argument",
-        "invalid_key",
-        "invalid_name",
-    ),
-    *("invalid_url", "needs_full_install", "needs_server", "output_exists"),
+    *("cannot_read", "cannot_use", "cannot_write", "invalid_argument", "invalid_key"),
+    *("invalid_name", "invalid_setting", "invalid_url", "needs_full_install", "needs_server"),
+    *("key_required", "output_exists"),
 }
 _MOST_PROBLEMS_SHOWN = 20
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from cotea_cli.arguments import JOB_FLAGS
 from cotea_cli.job_file import STDIN, read_job_file
-from cotea_cli.places import anchored
+from cotea_cli.places import anchored, beside
 from cotea_core.data.manifest_spec import Manifest
-from cotea_core.data.splits import SPLITS, SplitName, field_of
+from cotea_core.data.splits import SPLITS, field_of
 from cotea_core.errors import CoteaError
 from cotea_core.spec import JobSpec
 from cotea_jobs.validation import parse
@@ -18,11 +18,15 @@ from cotea_jobs.validation import parse
 _MANIFEST_FIELDS = frozenset(map(field_of, SPLITS))
 
 
-def job_of(options: Namespace, may_be_local: bool) -> JobSpec:
+def job_of(options: Namespace, may_be_local: bool, teachers_are_paths: bool = False) -> JobSpec:
     """Paths that may be this machine's start from the working folder afterwards."""
     body = read_job_file(options.file) if options.file else {}
-    if may_be_local and options.file not in (None, STDIN):
-        _anchor_paths(body, Path(options.file).parent)
+    if options.file not in (None, STDIN):
+        folder = Path(options.file).parent
+        if may_be_local:
+            _anchor_paths(body, folder)
+        if teachers_are_paths:
+            _anchor_teachers(body, folder)
     fields = (*(field for field, _, _ in JOB_FLAGS.values()), "classes", "skip_unreadable")
     for field in fields:
         if (value := getattr(options, field)) is not None:
@@ -43,11 +47,6 @@ def assign_all(body: dict[str, Any], assignments: Iterable[tuple[str, str]]) -> 
         _assign(body, field, value)
 
 
-def manifests_of(spec: JobSpec) -> dict[SplitName, Manifest]:
-    found = (spec.source.train, spec.source.test, spec.target.train, spec.target.test)
-    return {split: each for split, each in zip(SPLITS, found, strict=True) if each is not None}
-
-
 def with_manifests(spec: JobSpec, manifests: Mapping[Any, Manifest]) -> JobSpec:
     body = spec.model_dump(exclude_unset=True)
     for split, manifest in manifests.items():
@@ -59,6 +58,13 @@ def _anchor_paths(body: dict[str, Any], folder: Path) -> None:
     for domain, role in (field.split(".") for field in _MANIFEST_FIELDS):
         if isinstance(body.get(domain), dict) and role in body[domain]:
             body[domain][role] = anchored(body[domain][role], folder)
+
+
+def _anchor_teachers(body: dict[str, Any], folder: Path) -> None:
+    if isinstance(teachers := body.get("teachers"), dict):
+        for role, name in teachers.items():
+            if name and isinstance(name, str):
+                teachers[role] = beside(folder, name)
 
 
 def _assign(body: dict[str, Any], field: str, value: object) -> None:

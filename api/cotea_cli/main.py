@@ -10,13 +10,17 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from cotea_cli.arguments import build_parser
+from cotea_cli.arguments import UsageError, build_parser
 from cotea_cli.exits import Exit
 from cotea_jobs.telemetry import switch_off_telemetry
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = build_parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        options = build_parser().parse_args(arguments)
+    except UsageError as error:
+        options = Namespace(json="--json" in arguments, usage_error=str(error))
     switch_off_telemetry()
     with _without_collecting():
         from cotea_core.errors import CoteaError
@@ -51,6 +55,8 @@ def _without_collecting() -> Iterator[None]:
 def _run(options: Namespace) -> int:
     from cotea_core.errors import CoteaError
 
+    if "usage_error" in options:
+        raise CoteaError("invalid_argument", options.usage_error)
     module, function = options.run.split(":")
     try:
         with _without_collecting():

@@ -11,7 +11,7 @@ from pathlib import Path
 from cotea_cli.places import with_paths
 from cotea_client.files import files_under
 from cotea_core.data.access import Area, DataAccess
-from cotea_core.data.filenames import is_junk
+from cotea_core.data.filenames import is_image_name, is_junk
 from cotea_core.data.listing import read_manifest
 from cotea_core.data.manifest_spec import ManifestOptions
 from cotea_core.data.problems import Problems
@@ -30,11 +30,15 @@ class Parcel:
         self._manifests = manifests
         self._needed = _needed_files(manifests, task, classes)
         self._files: set[str] = set()
-        for split, options in manifests.items():
-            if options.path and os.path.isdir(options.path):
-                self._files.update(files_under(os.path.abspath(options.path)))
-            others = set(map(os.path.abspath, self._needed[split])) - self._files
-            self._files.update(filter(os.path.isfile, others))
+        for options in manifests.values():
+            if options.path:
+                path = os.path.abspath(options.path)
+                self._files.update(files_under(path) if os.path.isdir(path) else [path])
+        needed = {os.path.abspath(name) for names in self._needed.values() for name in names}
+        others = set(filter(os.path.isfile, needed - self._files))
+        self.extras = sorted(os.path.relpath(file) for file in others if not is_image_name(file))
+        """What goes along unasked, apart from images and masks: a file of classes, for one."""
+        self._files |= others
         self._top = _top_of(self._files)
 
     def members(self) -> Iterator[tuple[str, str]]:

@@ -5,6 +5,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,23 +35,28 @@ def anchored(manifest: Any, folder: Path) -> Any:
 
     One that is not valid is left for the job's own check.
     """
-
-    def beside(path: str) -> str:
-        there = os.path.join(*folder.parts, _native(path))
-        return there if os.path.exists(there) else path
-
     try:
         options = ManifestOptions.model_validate(
             {"path": manifest} if isinstance(manifest, str) else manifest
         )
     except ValueError:
         return manifest
-    if options.dataset or not os.path.exists(beside(_leading_path(options))):
+    if options.dataset or not os.path.exists(beside(folder, _leading_path(options))):
         return manifest
-    if options.items and not options.root and beside(first := options.items[0].image) != first:
+    if (
+        options.items
+        and not options.root
+        and beside(folder, first := options.items[0].image) != first
+    ):
         options = options.model_copy(update={"root": "."})
-    moved = with_paths(options, beside)
+    moved = with_paths(options, partial(beside, folder))
     return moved.path if isinstance(manifest, str) else moved.model_dump(exclude_unset=True)
+
+
+def beside(folder: Path, path: str) -> str:
+    """As seen from `folder`, if it exists there."""
+    there = os.path.join(*folder.parts, _native(path))
+    return there if os.path.exists(there) else path
 
 
 def here(manifest: Manifest) -> Manifest:

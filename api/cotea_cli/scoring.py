@@ -11,6 +11,8 @@ from cotea_cli.wording import figure, moment
 from cotea_core.errors import CoteaError
 from cotea_jobs.views import Status
 
+_TABLES = ("", ".csv", ".jsonl", ".ndjson")
+
 
 @remote
 def sample(call: Call) -> None:
@@ -34,7 +36,11 @@ def score(call: Call) -> Exit:
             message = "--output needs the wait. Or save it later, with `cotea export ID -o FILE`."
             raise CoteaError("invalid_argument", message)
         refuse_to_replace(options.output, options)
+    wants_masks = options.output and _is_for_masks(options.output)
     model = call.client.model(call.model(options.model))
+    if wants_masks and model.task != "segmentation":
+        message = "A .zip is for masks, and this model predicts labels. Name a .csv or a .jsonl."
+        raise CoteaError("invalid_argument", message)
     queued = call.client.evaluate(manifest_for_server(call, model), model.id)
     if not options.output:
         return see_through(call, queued)
@@ -57,7 +63,15 @@ def evaluations(call: Call) -> None:
 def save_predictions(call: Call, evaluation_id: str, file: Path) -> None:
     client = call.client
     with transfer_bar(call.terminal, "Downloading") as progress:
-        if file.suffix.lower() == ".zip":
+        if _is_for_masks(file):
             client.download_masks(evaluation_id, file, progress)
         else:
             client.download_predictions(evaluation_id, file, progress=progress)
+
+
+def _is_for_masks(file: Path) -> bool:
+    """Raises for a name that promises another format than predictions have."""
+    if (suffix := file.suffix.lower()) not in (*_TABLES, ".zip"):
+        message = f"Predictions cannot be saved as {suffix}. Name a .csv, a .jsonl or a .zip."
+        raise CoteaError("invalid_argument", message)
+    return suffix == ".zip"

@@ -52,6 +52,7 @@ def train(options: Namespace) -> Exit:
             "report": report_file,
             "page": page,
             **report.model_dump(mode="json", include={"metric", "verdict", "scores"}),
+            "data": {"warnings": report.data.warnings},
         }
     )
     terminal.say()

@@ -7,7 +7,7 @@ from rich.filesize import decimal
 
 from cotea_cli import places
 from cotea_cli.bars import transfer_bar
-from cotea_cli.job_body import assign_all, job_of, manifests_of, with_manifests
+from cotea_cli.job_body import assign_all, job_of, with_manifests
 from cotea_cli.parcel import Parcel, Split
 from cotea_cli.remote import Call, pages
 from cotea_client.bodies import Body, FileBody, TarBody
@@ -28,7 +28,7 @@ def job_for_server(call: Call) -> JobSpec:
     teachers = {role: call.model(name) for role, name in spec.teachers if name}
     if teachers:
         spec = spec.model_copy(update={"teachers": spec.teachers.model_copy(update=teachers)})
-    manifests: dict[Split, Manifest] = dict(manifests_of(spec).items())
+    manifests: dict[Split, Manifest] = dict(spec.manifests().items())
     return with_manifests(spec, _provide(call, manifests, spec.task, spec.classes or []))
 
 
@@ -74,6 +74,8 @@ def _provide(
     if loose:
         call.client.health()  # Listing may take a while, and is in vain without a server.
         parcel = Parcel(loose, task, classes)
+        for file in parcel.extras:
+            call.terminal.note(f"Also {file}, which lies outside the given paths.", "yellow")
         dataset = _upload_once(call, TarBody(parcel.members()), "files")
         provided |= {split: parcel.manifest(split, dataset) for split in loose}
     return provided

@@ -55,7 +55,7 @@ def test_heavy_libraries_are_imported_only_when_needed(module, absent):
 def test_a_bad_setting_gets_one_line_with_the_remedy(tmp_path, arguments, settings, remedy):
     result = cotea(*arguments, home=tmp_path, **settings)
     [line] = result.stderr.splitlines()
-    assert result.returncode == 1
+    assert result.returncode == 2
     assert remedy in line
     assert "hunter2" not in line
 
@@ -81,6 +81,21 @@ def test_the_demo_writes_its_data_and_job(tmp_path):
     assert main(["demo", "--write-data", str(tmp_path)]) == 0
     assert json.loads((tmp_path / "job.json").read_text()) == DEMO_JOB
     assert list((tmp_path / DEMO_JOB["source"]["train"]).glob("*/*"))
+
+
+def test_ctrl_c_cuts_the_demo_short(tmp_path):
+    env = environment() | {"PYTHONUNBUFFERED": "1"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen(["cotea", "demo"], env=env, cwd=tmp_path, **pipes) as demo:
+        assert any(line.startswith("The service is at") for line in demo.stdout)
+        demo.send_signal(signal.SIGINT)
+        demo.communicate(timeout=60)
+    assert demo.returncode == 130
+
+
+def test_the_demo_keeps_a_file_that_it_is_told_to_write(tmp_path):
+    (file := tmp_path / "mine.html").write_text("mine")
+    assert (main(["demo", "--report", str(file)]), file.read_text()) == (2, "mine")
 
 
 def test_the_demo_runs_and_then_serves_the_examples_in_the_docs(tmp_path):

@@ -110,6 +110,14 @@ def test_flags_override_the_file_whose_paths_start_beside_it(cotea):
     }
 
 
+def test_a_teachers_path_starts_beside_the_file_but_a_models_name_is_no_path(cotea):
+    write("jobs/job.json", json.dumps(JOB | {"teachers": {"source": "old"}}))
+    write("jobs/old/file", "")
+    options = build_parser().parse_args(["train", "jobs/job.json"])
+    assert job_of(options, True, teachers_are_paths=True).teachers.source == "jobs/old"
+    assert job_of(options, True).teachers.source == "old"
+
+
 @pytest.mark.parametrize(
     ("text", "arguments", "status", "hint"),
     [
@@ -123,6 +131,9 @@ def test_flags_override_the_file_whose_paths_start_beside_it(cotea):
         ("", ["export", "--bundle=."], 2, "no bundle"),
         ("", ["sample", "-o", "job"], 2, "--force"),
         ("", ["predict", "job", "--masks=.", "--overlays=."], 2, "of their own"),
+        ("", ["score", "job", "-o", "p.xlsx"], 2, ".csv"),
+        ("", ["jobs", "--limit=none"], 2, "whole number"),
+        ("", ["jobs", "--mistyped"], 2, "--mistyped"),
         ("", ["delete", "default"], 2, "--delete"),
     ],
 )
@@ -207,6 +218,7 @@ def test_a_model_is_reported_used_scored_and_moved(cotea, server, data_root):
     assert f"{scores['expanded']:.1f}" in cotea("status", job, "--wait").out
 
     shutil.copytree(data_root / "target/test", "test")
+    assert "labels" in cotea("score", "test", "--model", job, "-o", "all.zip", expect=2).err
     scored = cotea("score", "test", "--model", job, "-o", "all.csv", "--json").json
     assert scored["score"] == pytest.approx(scores["target"])
     assert len(list(csv.DictReader(io.StringIO(Path("all.csv").read_text())))) == 24
@@ -245,14 +257,19 @@ def test_a_segmenter_is_trained_here_and_gives_the_same_masks_on_a_server(cotea,
         for folder in ["a/images", "b"]:
             pixels = random.integers(0, 90, (48, 64, 3), np.uint8) + 150 * mask[..., None]
             Image.fromarray(pixels).save(f"{folder}/{number}.png")
+    write("classes.txt", "ground\nwall")
+    shutil.copy("a/masks/0.png", "a/masks/spare.png")
     job = ["--task=segmentation", "--source=a/images", "--target=b", f"--classes=x,{ODD_NAME}"]
     job += [*QUICKLY, "--image-size=64", "--batch-size=2"]
 
     uploaded = cotea("validate", *job)
+    assert "Also classes.txt" in uploaded.err
     assert "\x9b" not in uploaded.out
     assert ascii(ODD_NAME)[1:-1] in uploaded.out
     trained = cotea("train", *job, "--json").json
     assert trained["metric"] == "miou"
+    assert "spare.png" in trained["data"]["warnings"][0]
+    assert "spare.png" in cotea("report", "model").out
     assert "<html" in Path(trained["page"]).read_text()
     assert cotea("report", "model", "--json").json["scores"] == trained["scores"]
     cotea("train", *job, expect=2)
