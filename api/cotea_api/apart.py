@@ -1,11 +1,11 @@
 """Work in a process of its own, so that it can neither stall the server nor crash it."""
 
 import importlib
-import multiprocessing
 import os
 from multiprocessing.connection import Connection
 
 from cotea_core.errors import CoteaError
+from cotea_jobs.forking import CONTEXT, start_fork_server
 
 _LONGEST_SECONDS = 600
 
@@ -15,10 +15,10 @@ def run_apart(function: str, *arguments: object, niceness: int) -> None:
 
     Raises `ChildProcessError` if the process dies, or takes too long.
     """
-    os.environ["PYTHONSAFEPATH"] = "1"  # Keeps the working directory out of its `sys.path`.
-    context = multiprocessing.get_context("spawn")
-    pipe, child_end = context.Pipe(duplex=False)
-    process = context.Process(
+    # Only now, since it stays in memory and many servers never need it.
+    start_fork_server(__name__, function.partition(":")[0])
+    pipe, child_end = CONTEXT.Pipe(duplex=False)
+    process = CONTEXT.Process(
         target=_call, args=(function, arguments, niceness, child_end), daemon=True
     )
     with child_end:

@@ -10,7 +10,7 @@ from fastapi_offline import FastAPIOffline
 
 from cotea_api import dashboard
 from cotea_api.access import DOCS_ASSETS, AccessGuard, require_key_beyond_loopback
-from cotea_api.body_limit import JsonBodyLimit
+from cotea_api.body_limit import JsonBodyLimit, takes_upload
 from cotea_api.errors import handle_errors
 from cotea_api.events import Streams
 from cotea_api.lanes import Lanes
@@ -73,7 +73,8 @@ def create_app(backend: Backend, is_stopping: Callable[[], bool] = lambda: False
     # This only gives the docs their Authorize button. `AccessGuard` checks the key.
     bearer = [Depends(HTTPBearer(auto_error=False))] if settings.api_key else []
     for routes in _ROUTES:
-        limit = settings.max_upload_size if routes in (datasets, models) else settings.max_body_size
+        is_upload = takes_upload(routes.router.prefix)
+        limit = settings.max_upload_size if is_upload else settings.max_body_size
         app.include_router(routes.router, dependencies=bearer, max_body_size=limit)
     app.include_router(dashboard.router)
     handle_errors(app)

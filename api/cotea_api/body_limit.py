@@ -6,6 +6,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cotea_api.errors import ApiError, error_response
 
 
+def takes_upload(path: str) -> bool:
+    """Whether its limit is that of uploads, and not that of other bodies."""
+    return path.endswith(("/datasets", "/models"))
+
+
 class JsonBodyLimit:
     """Starlette's limit sends a plain-text 413 of its own, past every exception handler."""
 
@@ -20,7 +25,7 @@ class JsonBodyLimit:
             limit = scope.get(MAX_BODY_SIZE_SCOPE_KEY)
             if limit and message["type"] == "http.response.start" and message["status"] == 413:
                 is_replaced = True
-                kind = "UPLOAD" if scope["path"].endswith(("/datasets", "/models")) else "BODY"
+                kind = "UPLOAD" if takes_upload(scope["path"]) else "BODY"
                 remedy = f"Send less at a time, or raise COTEA_MAX_{kind}_SIZE."
                 error = ApiError(413, "too_large", f"The body is over {limit:,} bytes. {remedy}")
                 await error_response(error)(scope, receive, send)

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from cotea_core.errors import CoteaError, Problem
-from cotea_jobs.database import OUTAGES
+from cotea_jobs.database import OUTAGES, log_outage
 from cotea_jobs.errors import ArtifactMissing, Conflict, NotFound, StoreUnavailable, is_disk_full
 from cotea_jobs.validation import describe_invalid_request
 from cotea_jobs.views import ErrorView, Failure
@@ -80,7 +80,7 @@ def _translate(request: Request, error: Exception) -> CoteaError:
         code = HTTPStatus(status).name.lower()
         return ApiError(status, code, message, headers=error.headers)
     if isinstance(error, OUTAGES):
-        log.warning("The database is unavailable: %s", getattr(error, "orig", error))
+        log_outage(error)
         message = "The database is unavailable. Try again shortly."
         return ApiError(503, "database_unavailable", message, headers={"Retry-After": "5"})
     if isinstance(error, StoreUnavailable):

@@ -1,10 +1,12 @@
 """Threads for slow work, apart from those that answer every other request."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from anyio import CapacityLimiter, to_thread
+from starlette.requests import ClientDisconnect, Request
 
 from cotea_api.errors import ApiError
 
@@ -46,5 +48,25 @@ class Lanes:
         self.uploads = Lane("uploads", places=32, threads=2)
         self.listings = Lane("listings of folders", places=64, threads=2)
         self.downloads = Lane("downloads", places=32, threads=2)
+        self.samples = Lane("samples", places=16, threads=2)
         self.conversions = Lane("imports and exports of models", places=8, threads=1)
         self.probes = Lane("readiness checks", places=64, threads=2)
+
+
+@contextmanager
+def watching_client(request: Request) -> Iterator[Callable[..., None]]:
+    """Gives a function, for any thread, that raises once the client has left. Drains the body."""
+
+    async def wait() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    def stop_if_unwanted(*_: object) -> None:
+        if leaving.done():
+            raise ClientDisconnect
+
+    leaving = asyncio.create_task(wait())
+    try:
+        yield stop_if_unwanted
+    finally:
+        leaving.cancel()

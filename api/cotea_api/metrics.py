@@ -105,7 +105,7 @@ def _read_gauges(session: Session) -> Iterator[Metric]:
         ("stages_running", "Stages that a worker holds.", running),
         ("stages_waiting", "Stages that wait only for a slot.", ready),
         ("longest_wait_seconds", "Among those.", oldest and (moment - oldest).total_seconds()),
-        ("stage_crashes", "In stored jobs.", session.scalar(select(func.sum(Stage.failures)))),
+        ("stage_crashes", "Since a checkpoint.", session.scalar(select(func.sum(Stage.failures)))),
         ("garbage", "Artifacts yet to be freed.", session.scalar(select(func.count(Garbage.id)))),
     ):
         yield GaugeMetricFamily(f"cotea_{name}", meaning, value or 0)

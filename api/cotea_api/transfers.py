@@ -60,10 +60,16 @@ class Download:
         return FileResponse(file, filename=name, media_type=media_type, headers=headers)
 
 
-async def _download(backend: BackendDep, lanes: LanesDep) -> AsyncIterator[Download]:
-    with lanes.downloads.admit():
+@asynccontextmanager
+async def downloading(backend: Backend, lane: Lane) -> AsyncIterator[Download]:
+    with lane.admit():
         async with _closed_off_the_loop() as held:
-            yield Download(backend, lanes.downloads, held)
+            yield Download(backend, lane, held)
+
+
+async def _download(backend: BackendDep, lanes: LanesDep) -> AsyncIterator[Download]:
+    async with downloading(backend, lanes.downloads) as download:
+        yield download
 
 
 @asynccontextmanager

@@ -1,5 +1,6 @@
 """A bundle as one file. No torch."""
 
+import errno
 import shutil
 import zipfile
 import zlib
@@ -8,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle_info import INFO_FILE, SCALES_FILE, WEIGHTS_FILE
 
-_MOST_BYTES = {INFO_FILE: 2**25, WEIGHTS_FILE: 2**33, SCALES_FILE: 2**27}
+_MOST_BYTES = {INFO_FILE: 2**23, WEIGHTS_FILE: 2**33, SCALES_FILE: 2**27}
 # Weights hardly compress, so a file that swells far more than this holds something else.
 _MOST_SWELLING = 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
@@ -18,7 +19,7 @@ def pack_bundle(folder: Path, archive: Path) -> None:
     """The same bundle always gives the same bytes."""
     with zipfile.ZipFile(archive, "w") as packed:
         for name in _MOST_BYTES:
-            if (file := folder / name).exists():
+            if (file := folder / name).exists() or name != SCALES_FILE:
                 member = zipfile.ZipInfo(name)
                 member.file_size, member.external_attr = file.stat().st_size, 0o644 << 16
                 with file.open("rb") as source, packed.open(member, "w") as target:
@@ -37,7 +38,10 @@ def extract_bundle(archive: Path, folder: Path) -> None:
                     raise invalid_bundle("It is encrypted, or compressed in an unusual way.")
                 with packed.open(member) as source, (folder / name).open("wb") as target:
                     shutil.copyfileobj(source, target)
-    except _DAMAGE as error:
+    except (*_DAMAGE, OSError) as error:
+        # Lost bytes make zipfile seek to before the start. Any other such error is the disk's.
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:
+            raise
         raise invalid_bundle("It is not a zip, or it is damaged or cut short.") from error
 
 

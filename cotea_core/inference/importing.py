@@ -1,6 +1,5 @@
 """Opening a bundle's zip that anyone may have written. It holds numbers and names, never code."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +9,9 @@ import timm
 import torch
 from pydantic import ValidationError
 from safetensors import safe_open
+from safetensors.torch import load_file
 
+from cotea_core.data.limits import MAX_CLASSES, MAX_MASK_CLASSES
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import Bundle, Layers, weights_digest
 from cotea_core.inference.bundle_info import (
@@ -22,9 +23,8 @@ from cotea_core.inference.bundle_info import (
 )
 from cotea_core.inference.bundle_zip import extract_bundle, invalid_bundle
 
-# Twice what a job may ask for, since sizes are rounded to whole patches.
-_LONGEST_SIDE = 4096
-_MOST_MASK_CLASSES = 255
+# What a job may ask for, and room for its rounding to whole patches or cells.
+_LONGEST_SIDE = 2048 + 64
 
 
 def unpack_bundle(archive: Path, folder: Path) -> BundleInfo:
@@ -33,8 +33,7 @@ def unpack_bundle(archive: Path, folder: Path) -> BundleInfo:
     try:
         info = unpack_checked(archive, folder)
         with _blaming_the_bundle("Its network does not run."):
-            grey = np.full((1, *info.architecture.input_size, 3), 128, np.uint8)
-            Bundle(folder, torch.device("cpu")).outputs(grey)
+            _try_out(Bundle(folder, torch.device("cpu")))
     except BaseException:
         for name in (INFO_FILE, SCALES_FILE, WEIGHTS_FILE):
             (folder / name).unlink(missing_ok=True)
@@ -54,8 +53,22 @@ def unpack_checked(archive: Path, folder: Path) -> BundleInfo:
     if weights_digest(folder) != info.weights_sha256:
         raise invalid_bundle("Its weights do not match their checksum.")
     with _blaming_the_bundle("Its weights do not fit the network that it describes."):
-        _check_weights(folder, info)
+        with torch.device("meta"):
+            layers = Layers(info.architecture, len(info.classes), pretrained=False)
+        _check_weights(folder, layers)
+    if (folder / SCALES_FILE).exists():
+        with _blaming_the_bundle("Its int8 scales do not fit its network, or are out of range."):
+            _check_scales(folder, layers)
     return info
+
+
+def _try_out(bundle: Bundle) -> None:
+    """With the warm-up, so that a model too large to serve fails here and not in a server."""
+    bundle.warm_up()
+    grey = np.full((1, *bundle.info.architecture.input_size, 3), 128, np.uint8)
+    with np.errstate(invalid="raise"):  # A segmenter's outputs are cast to bytes, which hide NaN.
+        if not np.isfinite(bundle.outputs(grey)).all():
+            raise ValueError("Its outputs are not all finite.")
 
 
 def _check_description(info: BundleInfo) -> None:
@@ -68,14 +81,13 @@ def _check_description(info: BundleInfo) -> None:
         raise invalid_bundle("Its image size is out of range.")
     if (info.task == "segmentation") != bool(architecture.grid):
         raise invalid_bundle("Its network is for another task.")
-    most = _MOST_MASK_CLASSES if architecture.grid else math.inf
+    most = MAX_MASK_CLASSES if architecture.grid else MAX_CLASSES
     if not 2 <= len(set(classes)) == len(classes) <= most:
         raise invalid_bundle("Its classes are too few, too many or repeated.")
 
 
-def _check_weights(folder: Path, info: BundleInfo) -> None:
-    with torch.device("meta"):
-        expected = Layers(info.architecture, len(info.classes), pretrained=False).state_dict()
+def _check_weights(folder: Path, layers: Layers) -> None:
+    expected = layers.state_dict()
     with safe_open(folder / WEIGHTS_FILE, "pt") as weights:
         if set(weights.keys()) != expected.keys():
             raise ValueError("The names differ.")
@@ -85,6 +97,15 @@ def _check_weights(folder: Path, info: BundleInfo) -> None:
                 raise ValueError(f"{name} has another shape or type.")
             if not weight.isfinite().all():
                 raise invalid_bundle("Its weights are not all finite.")
+
+
+def _check_scales(folder: Path, layers: Layers) -> None:
+    halves = {"trunk": layers.trunk, "top": layers.top.body}
+    for key, scale in load_file(folder / SCALES_FILE).items():
+        half, _, name = key.partition(":")
+        channels = halves[half].get_submodule(name).get_parameter("weight").shape[1]
+        if scale.shape != (3, channels) or not (scale.isfinite().all() and (scale[0] > 0).all()):
+            raise ValueError(f"{key} has another shape, or is out of range.")
 
 
 @contextmanager

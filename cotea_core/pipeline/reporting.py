@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cotea_core.data.manifest_spec import options_of
 from cotea_core.data.splits import SplitName
 from cotea_core.evaluation.findings import MODELS, Domain, LossCurves, ModelName, Training
 from cotea_core.evaluation.measurement import Measurement
@@ -18,6 +19,7 @@ from cotea_core.pipeline.judging import judge
 from cotea_core.pipeline.measuring import TestResults, watch_on_target
 from cotea_core.pipeline.picturing import take_pictures
 from cotea_core.pipeline.stage import Stage
+from cotea_core.spec import JobSpec
 from cotea_core.training.loss_log import Curve
 from cotea_core.training.progress import Progress
 
@@ -32,8 +34,9 @@ def build_report(
 ) -> Report:
     """`student_outputs` stand in for the student's own on those splits: the served model's."""
     data = stage.prepared.data
+    splits = [split for split in data.splits if split != "source_train"]
     outputs = {
-        model: {split: np.asarray(stage.model(model).outputs(split)) for split in data.splits}
+        model: {split: np.asarray(stage.model(model).outputs(split)) for split in splits}
         for model in MODELS
     }
     outputs["student"] |= student_outputs or {}
@@ -93,10 +96,23 @@ def _settings(stage: Stage) -> dict[str, Any]:
     """What reproduces the run, given the data."""
     versions = {name: _version(name) for name in _LIBRARIES}
     return {
-        "job": stage.spec.model_dump(mode="json", exclude={"source", "target"}),
+        "job": _without_locations(stage.spec),
         "plan": stage.prepared.plan.model_dump(mode="json"),
         "versions": {**versions, "python": platform.python_version()},
     }
+
+
+def _without_locations(spec: JobSpec) -> dict[str, Any]:
+    """The job, with a placeholder for each set's images. Their options decide how they are read."""
+    domains: dict[str, dict[str, Any]] = {"source": {}, "target": {}}
+    for domain, sets in domains.items():
+        for role, manifest in getattr(spec, domain):
+            if manifest is not None:
+                options = options_of(manifest).model_dump(
+                    mode="json", exclude={"path", "dataset", "items"}, exclude_defaults=True
+                )
+                sets[role] = {"path": f"PATH_TO_{domain}_{role}".upper(), **options}
+    return domains | spec.model_dump(mode="json", exclude=set(domains))
 
 
 def _version(distribution: str) -> str | None:

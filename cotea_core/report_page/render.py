@@ -9,6 +9,11 @@ from cotea_core.evaluation.findings import MODELS
 from cotea_core.evaluation.report import Report
 from cotea_core.report_page.charts import loss_chart, score_axis
 
+# The page shows users' text. Whatever that holds, it can run nothing and load nothing.
+SECURITY_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
+    "form-action 'none'"
+)
 _NAMES = {
     "source_teacher": "Source teacher",
     "target_teacher": "Target teacher",
@@ -53,6 +58,7 @@ def render_html(report: Report) -> str:
     masks = report.metric == "miou"
     return _TEMPLATES.get_template("page.html").render(
         report=report,
+        policy=SECURITY_POLICY,
         masks=masks,
         unit="pixels" if masks else "images",
         one_teacher=one_teacher,

@@ -1,5 +1,7 @@
 """Predicting every image of a manifest, and scoring those that have labels."""
 
+import base64
+import io
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 from pydantic import BaseModel, Field
 
 from cotea_core.cpu import available_cores
@@ -19,6 +22,7 @@ from cotea_core.errors import CoteaError, Problem
 from cotea_core.evaluation.measurement import Measurement
 from cotea_core.evaluation.metrics import METRICS
 from cotea_core.evaluation.scores import summarise
+from cotea_core.inference.predictions import MaskPrediction, Prediction
 from cotea_core.inference.predictor import Predictor
 from cotea_core.scoring.prediction_files import open_prediction_files
 from cotea_core.stages import Monitor
@@ -82,11 +86,11 @@ def _score(
                     code=output.code, message=output.message, file=name
                 )
                 continue
-            label = None
+            answer, label = answers.decode(output.kept, classes, output.image.size), None
             if (truth := data.truth(row)) is not None:
-                tally.add(truth, answers.predicted(output.kept, output.image.size))
+                tally.add(truth, _predicted(answer, classes))
                 label = None if truth.ndim else classes[int(truth)]
-            files.add(name, answers.decode(output.kept, classes, output.image.size), label)
+            files.add(name, answer, label)
 
     warnings = list(data.warnings)
     if first_fault is not None:
@@ -103,6 +107,13 @@ def _score(
         measurement=summarise([tally], classes) if len(tally) else None,
         warnings=warnings,
     )
+
+
+def _predicted(answer: Prediction | MaskPrediction, classes: list[str]) -> np.ndarray:
+    """Reading a mask back is quicker than scaling it again."""
+    if isinstance(answer, MaskPrediction):
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(answer.mask))))
+    return np.asarray(classes.index(answer.label))
 
 
 def _outputs(predictor: Predictor, data: ModelData, threads: int) -> Iterator[_Output | CoteaError]:

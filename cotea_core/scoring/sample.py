@@ -3,7 +3,7 @@
 import io
 import posixpath
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
@@ -11,6 +11,7 @@ from zipfile import ZipFile, ZipInfo
 from cotea_core.data.access import DataAccess
 from cotea_core.data.filenames import is_image_name
 from cotea_core.data.images import load_image
+from cotea_core.data.labels import IGNORE, number_of
 from cotea_core.data.listing import Listing, read_manifest
 from cotea_core.data.problems import Problems
 from cotea_core.data.splits import UNLABELLED
@@ -19,6 +20,7 @@ from cotea_core.scoring.spreadsheet import ENCODING, Sheet
 from cotea_core.spec import JobSpec
 
 MAX_SAMPLE_BYTES = 4 * 2**30
+_MOST_FAILURES_IN_A_ROW = 200
 
 _STEPS = {
     "classification": (
@@ -27,13 +29,19 @@ _STEPS = {
     ),
     "segmentation": (
         "1. For images/0001.jpg, draw masks/0001.png, and so on. A mask has its image's size. "
-        "Each pixel's value is its class's number, counted from 0, or 255 to leave it out.\n"
+        "Each pixel's value is its class's number, as listed below or else counted from 0. "
     ),
 }
+_LEAVING_OUT = f"Give a pixel the value {IGNORE} to leave it out.\n"
+_LEAVING_NONE_OUT = (
+    f"Do not use {IGNORE} to leave pixels out, unless you then score with "
+    f'"ignore_values": [{IGNORE}]: it could be read as a class.\n'
+)
 _ADVICE = (
     "2. Zip this folder, upload it, and score a model on the upload.\n\n"
     "The images are in random order, so you may stop at any point. Do not skip the hard ones: "
-    "the score would come out too high.\n"
+    "the score would come out too high. originals.csv has the images' own names, which may give "
+    "their classes away: open it only afterwards.\n"
 )
 
 
@@ -44,34 +52,61 @@ def write_sample(
     seed: int = 0,
     classes: Sequence[str] | None = None,
     access: DataAccess | None = None,
+    tick: Callable[[], None] = lambda: None,
 ) -> None:
-    """Writes a zip. With the same seed, a larger sample starts with the smaller one."""
+    """Writes a zip. With the same seed, a larger sample starts with the smaller one.
+
+    `tick` may raise to stop the work.
+    """
     problems = Problems()
     access = access or DataAccess()
-    listing = read_manifest(spec.target.train, UNLABELLED, [], access, problems, task=spec.task)
+    listing = read_manifest(
+        spec.target.train, UNLABELLED, [], access, problems, tick, task=spec.task
+    )
     problems.raise_if_any()
     assert listing is not None
     with ZipFile(file, "w") as archive:
-        originals = _add_images(archive, islice(_in_random_order(listing, seed), images))
+        originals = _add_images(archive, islice(_in_random_order(listing, seed, tick), images))
         if spec.task == "classification":
-            archive.writestr(ZipInfo("labels.csv"), _labels_file(originals))
+            blanks = ((member, "") for member in originals)
+            archive.writestr(ZipInfo("labels.csv"), _table("label", blanks))
         else:
             archive.mkdir("masks")
-        notes = _STEPS[spec.task] + _ADVICE
-        if classes := classes or spec.classes:
-            notes += "\nClasses:\n" + "".join(f"{n}\t{name}\n" for n, name in enumerate(classes))
-        archive.writestr(ZipInfo("README.txt"), notes)
+        archive.writestr(ZipInfo("originals.csv"), _table("original", originals.items()))
+        archive.writestr(ZipInfo("README.txt"), _notes(spec.task, classes or spec.classes or []))
 
 
-def _in_random_order(listing: Listing, seed: int) -> Iterator[tuple[str, Path]]:
+def _notes(task: str, classes: Sequence[str]) -> str:
+    notes, values = _STEPS[task], list(range(len(classes)))
+    if task == "segmentation":
+        # As masks are read: classes that are numbers are their own values, and white can be one.
+        numbers = [
+            each for each in map(number_of, classes) if each is not None and 0 <= each < 2**16
+        ]
+        values = numbers if len(numbers) == len(classes) else values
+        notes += (
+            _LEAVING_OUT if len(classes) > 2 and str(IGNORE) not in classes else _LEAVING_NONE_OUT
+        )
+    listed = "".join(f"{value}\t{name}\n" for value, name in zip(values, classes, strict=True))
+    return notes + _ADVICE + (listed and f"\nClasses:\n{listed}")
+
+
+def _in_random_order(
+    listing: Listing, seed: int, tick: Callable[[], None]
+) -> Iterator[tuple[str, Path]]:
     """Each readable image once."""
-    names = sorted({record.image for record in listing.records})
+    names, failures = sorted({record.image for record in listing.records}), 0
     random.Random(seed).shuffle(names)
     for name in names:
+        tick()
         try:
             load_image(path := listing.area.locate(name), (16, 16))
-        except CoteaError:
-            continue
+        except CoteaError as error:
+            if (failures := failures + 1) < _MOST_FAILURES_IN_A_ROW:
+                continue
+            cause = f"{failures} of the target's images in a row cannot be read, such as {name!r}"
+            raise CoteaError("no_readable_image", f"{cause}: {error.message}") from error
+        failures = 0
         yield name, path
 
 
@@ -91,8 +126,8 @@ def _add_images(archive: ZipFile, images: Iterator[tuple[str, Path]]) -> dict[st
     return originals
 
 
-def _labels_file(originals: dict[str, str]) -> bytes:
-    sheet = Sheet(text := io.StringIO(newline=""), ["image", "label", "original"])
-    for member, name in originals.items():
-        sheet.add([member, "", name])
+def _table(column: str, rows: Iterable[tuple[str, str]]) -> bytes:
+    sheet = Sheet(text := io.StringIO(newline=""), ["image", column])
+    for row in rows:
+        sheet.add(row)
     return text.getvalue().encode(ENCODING)

@@ -14,9 +14,10 @@ from sklearn.metrics import jaccard_score
 from cotea_core.evaluation.findings import MODELS
 from cotea_core.evaluation.report import Choice, Report
 from cotea_core.pipeline.folders import ModelFolder, ModelNotes
-from cotea_core.pipeline.reporting import build_report
+from cotea_core.pipeline.reporting import _without_locations, build_report
 from cotea_core.pipeline.stage import Stage
 from cotea_core.report_page import render_html
+from cotea_core.spec import JobSpec
 from cotea_core.stages import Monitor
 from cotea_core.tasks.answers import ANSWERS
 from tests.core.jobs import DINO, context_for, run_stages, small_job
@@ -70,6 +71,14 @@ def test_a_hostile_class_name_stays_text_and_the_page_fetches_nothing(report):
     assert sources
     assert all(source.startswith("data:image/jpeg;base64,") for source in sources)
     assert any("default-src 'none'" in found.get("content", "") for _, found in page.tags)
+
+
+def test_the_job_to_reproduce_is_valid_and_keeps_how_its_data_is_read():
+    options = {"colour_map": {"0": None, "1": "road"}, "ignore_values": [], "split": "val"}
+    source, target = {"dataset": "upload", **options}, {"items": [{"image": "a.png"}]}
+    job = _without_locations(small_job(source={"train": source}, target={"train": target}))
+    assert job["source"] == {"train": {"path": "PATH_TO_SOURCE_TRAIN", **options}}
+    assert JobSpec.model_validate(job).target.train.path == "PATH_TO_TARGET_TRAIN"
 
 
 def test_the_figures_bear_each_other_out(report):

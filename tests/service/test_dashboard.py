@@ -258,6 +258,18 @@ def test_a_job_is_followed_cancelled_retried_and_deleted(dashboard):
     assert job.id not in [other.id for other in client.jobs().items]
 
 
+def test_a_job_that_lists_too_much_to_store_can_be_started_again(dashboard):
+    page, job = dashboard.page, dashboard.stack.client.submit(QUICK_JOB)
+    dashboard.stack.client.cancel(job.id)
+    spec = QUICK_JOB | {"target": {"train": {"items": [{"image": "a" * 1000}] * 6000}}}
+    page.route("**/spec", lambda route: route.fulfill(json=spec))
+    dashboard.open(f"jobs/{job.id}")
+    page.get_by_role("radio", name="Settings").check()
+    expect(page.locator("pre")).to_contain_text("and 5900 more")
+    dashboard.press("New job from these settings")
+    dashboard.shows("6,000 listed images")
+
+
 def test_pages_may_run_only_their_own_scripts(http):
     page = http.get("/").headers["content-security-policy"]
     assert "script-src 'self';" in page

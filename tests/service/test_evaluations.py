@@ -10,7 +10,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cotea_core.data.access import DataAccess
+from cotea_core.data.reading_one import read_for_model
+from cotea_core.errors import CoteaError
+from cotea_core.scoring.sample import write_sample
 from cotea_core.scoring.spreadsheet import as_text
+from cotea_core.spec import JobSpec
 from cotea_jobs.attempt import Result
 from cotea_jobs.garbage import collect_garbage
 from cotea_jobs.views import Device
@@ -80,8 +85,9 @@ def test_a_sample_that_a_spreadsheet_half_filled_scores_as_it_is(embedded):
         sample = unzipped(http.get(f"/jobs/{job.id}/sample?images=10"))
         rows = rows_of(sample["labels.csv"])
         assert [row["label"] for row in rows] == [""] * 10
-        for row in rows[:6]:
-            row["label"] = f"{row['original'].split('/')[-2].title()} "
+        assert list(rows[0]) == ["image", "label"]
+        for row, origin in zip(rows[:6], rows_of(sample["originals.csv"]), strict=False):
+            row["label"] = f"{origin['original'].split('/')[-2].title()} "
         table = [rows[0].keys(), *(row.values() for row in rows)]
         sample["labels.csv"] = "".join(";".join(row) + "\r\n" for row in table).encode("cp1252")
         data = uploaded(http, {f"my sample/{name}": each for name, each in sample.items()})
@@ -96,7 +102,7 @@ def test_a_sample_is_seeded_fair_and_gives_nothing_away(serve, open_backend, dat
 
     def draw(images, seed):
         sample = unzipped(http.get(f"/jobs/{job_id}/sample?images={images}&seed={seed}"))
-        rows = rows_of(sample["labels.csv"])
+        rows = rows_of(sample["originals.csv"])
         assert all(sample[r["image"]] == (data_root / r["original"]).read_bytes() for r in rows)
         assert not any(name in "".join(sample) for name in CLASSES)
         return [row["original"] for row in rows]
@@ -106,6 +112,33 @@ def test_a_sample_is_seeded_fair_and_gives_nothing_away(serve, open_backend, dat
     assert draw(5, 0) == draw(100, 0)[:5] != draw(5, 1)
     assert {name for seed in range(20) for name in draw(8, seed)} == set(everything)
     assert refusal(http.get(f"/jobs/{job_id}/sample?images=0")) == (422, "invalid_request")
+
+
+@pytest.mark.parametrize(
+    "classes", [["a", "b"], ["a", "b", "c"], ["1", "2", "3"], ["0", "9", "255"]]
+)
+def test_a_mask_drawn_as_the_readme_says_is_read_so(classes, data_root, tmp_path):
+    spec = JobSpec.model_validate(QUICK_JOB | {"task": "segmentation", "uda_method": "auto"})
+    write_sample(spec, tmp_path / "zip", 1, classes=classes, access=DataAccess(data_root))
+    zipfile.ZipFile(tmp_path / "zip").extractall(folder := tmp_path / "sample")
+    steps, listed = (folder / "README.txt").read_text().split("Classes:\n")
+    last = int(listed.splitlines()[-1].split()[0])
+    mask = np.full(Image.open(folder / "images/0001.png").size[::-1], last, np.uint8)
+    expected = np.full_like(mask, len(classes) - 1)
+    if may_leave_out := "255 to leave it out" in steps:
+        mask[0] = expected[0] = 255
+    Image.fromarray(mask).save(folder / "masks/0001.png")
+    data = read_for_model("sample", "segmentation", classes, DataAccess(tmp_path))
+    assert (data.truth(0) == expected).all()
+    assert may_leave_out == (classes[-1] in ("c", "3"))
+
+
+def test_a_sample_of_missing_images_gives_up(tmp_path):
+    (tmp_path / "0.png").touch()
+    (tmp_path / "list.txt").write_text("".join(f"{n}.png\n" for n in range(1000)))
+    spec = JobSpec.model_validate(QUICK_JOB | {"target": {"train": "list.txt"}})
+    with pytest.raises(CoteaError, match="200 of the target's images in a row"):
+        write_sample(spec, tmp_path / "zip", access=DataAccess(tmp_path))
 
 
 def test_unlabelled_images_are_predicted_whatever_their_names(embedded, data_root):
@@ -215,6 +248,7 @@ def test_an_evaluation_is_no_job_holds_its_model_and_leaves_nothing(serve, backe
         transitions.succeed(each, Result({}, {"score": each.token}))
         transitions.discard_leftovers(each)
     assert http.delete(f"/models/{job.model}").status_code == 204
+    assert http.get(f"/evaluations?model={job.model}").json()["total"] == 1
     collect_garbage(backend.database, backend.store)
     assert (http.get(url).json()["score"], stored_files(backend)) == (2, [str(attempt)])
     assert http.delete(url).status_code == 204

@@ -2,12 +2,14 @@
 
 import io
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import onnx
 import pytest
 
 from cotea_api.apart import run_apart
+from cotea_core.inference.bundle_zip import pack_bundle
 from cotea_jobs.garbage import collect_garbage
 from tests.service.calls import PNG, refusal, zipped
 from tests.service.rows import succeeded_job
@@ -33,6 +35,8 @@ def test_an_imported_model_is_the_same_model(embedded, bundle, serve, open_backe
     assert (model["name"], model["job"], model["aliases"]) == ("from staging", None, ["default"])
     report = embedded.client.report(embedded.first_job.id)
     assert model["scores"] == report.scores.student.model_dump()
+    assert (model["provenance"]["metric"], embedded.first_job.metric) == ("accuracy", "accuracy")
+    assert http.get("/models").json()["items"] == [model | {"provenance": None}]
     assert model["size_bytes"] == pytest.approx(len(bundle), abs=1000)
     assert http.get("/models/default/bundle").content == bundle
     image = (data_root / "target/test/red/5.png").read_bytes()
@@ -60,12 +64,26 @@ def test_a_bad_bundle_is_refused_and_leaves_nothing(bundle, serve, open_backend)
     for body in [
         b"",
         bundle[:-100],
+        bundle[:5000] + bundle[6000:],
         zipped({"bundle.json": description, "model.safetensors": "x"}),
     ]:
         assert refusal(http.post("/models", content=body)) == (422, "invalid_bundle")
     assert refusal(http.post("/models", files={"file": b"x"})) == (415, "unsupported_media_type")
     collect_garbage(backend.database, backend.store)
     assert (http.get("/models").json()["total"], files_in(backend.settings.home)) == (0, [])
+
+
+def test_a_model_deleted_while_it_is_packed_is_not_found(serve, open_backend, monkeypatch):
+    backend = open_backend()
+    http, model = serve(backend), succeeded_job(backend).model
+
+    def pack_too_late(folder, file):
+        http.delete("/aliases/default")
+        http.delete(f"/models/{model}")
+        pack_bundle(folder, file)
+
+    monkeypatch.setattr("cotea_api.routes.models.pack_bundle", pack_too_late)
+    assert refusal(http.get(f"/models/{model}/bundle")) == (404, "model_not_found")
 
 
 def test_a_conversion_that_dies_takes_no_server_with_it():
@@ -84,6 +102,9 @@ def test_an_alias_can_be_rolled_back_until_its_last_model_is_deleted(serve, back
 
     back = http.post("/aliases/default/rollback").json()
     assert (back["model"], back["previous"]) == (first, second)
+    with ThreadPoolExecutor(4) as pool:
+        answers = pool.map(http.post, ["/aliases/default/rollback"] * 20)
+        assert [each.json()["model"] for each in answers].count(first) == 10
     assert http.delete(f"/models/{second}").status_code == 204
     assert refusal(http.post("/aliases/default/rollback")) == (409, "no_previous_model")
     assert refusal(http.post("/aliases/other/rollback")) == (404, "alias_not_found")

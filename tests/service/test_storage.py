@@ -84,6 +84,21 @@ def test_copies_are_capped_but_never_taken_from_a_reader(tmp_path):
         assert sorted(copies.keys()) == ["c", "d"]
 
 
+def test_the_latest_copy_stays_however_large(tmp_path):
+    copies = LocalCopies(tmp_path, max_bytes=1)
+    with copies.hold("key", lambda folder: (folder / CONTENT).write_text("large")):
+        pass
+    assert copies.keys() == ["key"]
+
+
+def test_writers_of_one_key_do_not_collide(tmp_path):
+    store = open_store(Settings(home=tmp_path))
+    files = folder_of(tmp_path / "files", {str(n): b"whole" for n in range(32)}).iterdir()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda file: store.put_file("key", file), files))
+    assert files_under(tmp_path / "artifacts") == {"key": b"whole"}
+
+
 def test_readers_share_one_download_and_a_failed_one_leaves_nothing(tmp_path):
     copies, fills = LocalCopies(tmp_path, max_bytes=100), []
 

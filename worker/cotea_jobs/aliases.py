@@ -1,13 +1,13 @@
 """Names that point to models."""
 
-from sqlalchemy import case, select
+from sqlalchemy import case, select, update
 from sqlalchemy.orm import Session
 
 from cotea_core.errors import CoteaError
 from cotea_jobs.database import page, upsert
 from cotea_jobs.errors import Conflict, NotFound
 from cotea_jobs.models import find_model
-from cotea_jobs.tables import NAME, Alias
+from cotea_jobs.tables import NAME, Alias, is_model_id
 from cotea_jobs.views import AliasView, Page
 
 
@@ -17,7 +17,7 @@ def list_aliases(session: Session, limit: int, offset: int) -> Page[AliasView]:
 
 
 def set_alias(session: Session, name: str, model_name: str) -> AliasView:
-    if not NAME.fullmatch(name) or name.startswith("model_"):
+    if not NAME.fullmatch(name) or is_model_id(name):
         raise CoteaError(
             "invalid_alias",
             "An alias has up to 64 letters, digits, dots, dashes and underscores. "
@@ -34,13 +34,21 @@ def set_alias(session: Session, name: str, model_name: str) -> AliasView:
 
 
 def roll_back_alias(session: Session, name: str) -> AliasView:
-    if (previous := _find(session, name).previous_id) is None:
+    # In one statement, so that no other move comes between reading and writing.
+    swap = (
+        update(Alias)
+        .where(Alias.name == _find(session, name).name, Alias.previous_id.is_not(None))
+        .values(model_id=Alias.previous_id, previous_id=Alias.model_id)
+        .returning(Alias.model_id, Alias.previous_id)
+    )
+    moved = session.execute(swap, execution_options={"synchronize_session": False}).first()
+    if moved is None:
         raise Conflict(
             "no_previous_model",
             "The alias has pointed to no other model, or that one was deleted. "
             f"Choose a model with PUT /aliases/{name}.",
         )
-    return set_alias(session, name, previous)
+    return AliasView(name=name, model=moved.model_id, previous=moved.previous_id)
 
 
 def delete_alias(session: Session, name: str) -> None:

@@ -1,5 +1,6 @@
 """Transactions that behave alike on SQLite and Postgres."""
 
+import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,8 @@ _IDLE_TOO_LONG = "25P03"
 
 Row = TypeVar("Row", bound=Base)
 
+log = logging.getLogger(__name__)
+
 
 class Database:
     def __init__(self, settings: Settings) -> None:
@@ -42,6 +45,10 @@ class Database:
         """Commits at the end. On SQLite it excludes every other writer, so keep it short."""
         with Session(self.writer) as session, session.begin():
             yield session
+
+
+def log_outage(error: Exception) -> None:
+    log.warning("The database is unavailable: %s", getattr(error, "orig", error))
 
 
 def now(session: Session) -> datetime:

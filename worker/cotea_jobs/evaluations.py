@@ -10,7 +10,7 @@ from cotea_jobs.models import describe_model, find_model
 from cotea_jobs.references import datasets_in, describe_origin, open_references
 from cotea_jobs.requests import EvaluationSpec
 from cotea_jobs.runs import Runs
-from cotea_jobs.tables import Documents, Job, Kind
+from cotea_jobs.tables import Documents, Job, Kind, is_model_id
 from cotea_jobs.views import EvaluationDetail, EvaluationView, Page, Status
 
 EVALUATIONS = Runs(Kind.EVALUATION, EvaluationView)
@@ -44,7 +44,8 @@ def list_evaluations(
 ) -> Page[EvaluationView]:
     if model is None:
         return EVALUATIONS.page(session, status, limit, offset)
-    is_of_model = Job.summary["model"].as_string() == find_model(session, model).id
+    model_id = model if is_model_id(model) else find_model(session, model).id  # It may be deleted.
+    is_of_model = Job.summary["model"].as_string() == model_id
     return EVALUATIONS.page(session, status, limit, offset, is_of_model)
 
 

@@ -3,9 +3,10 @@
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import ValidationError
-from sqlalchemy import select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from cotea_core.inference.bundle_info import read_bundle_info
@@ -16,20 +17,42 @@ from cotea_jobs.garbage import discard, storing
 from cotea_jobs.tables import LIVE_JOBS, NAME, Alias, Model, new_id
 from cotea_jobs.views import DEFAULT_ALIAS, Headline, ModelInfo, ModelView, Page
 
+# Built once, since every prediction runs it.
+_ALIASED = select(Alias.model_id).where(Alias.name == bindparam("name")).scalar_subquery()
+_LOCATE = select(Model.id, Model.bundle_key).where(
+    Model.id == func.coalesce(_ALIASED, bindparam("name"))
+)
+
+
+class StoredModel(NamedTuple):
+    id: str
+    bundle_key: str
+
+
+def locate_model(session: Session, name: str) -> StoredModel:
+    """By id or alias."""
+    if NAME.fullmatch(name) and (
+        row := session.connection().execute(_LOCATE, {"name": name}).first()
+    ):
+        return StoredModel(*row)
+    raise _not_found(name)
+
 
 def find_model(session: Session, name: str, *, lock: bool = False) -> Model:
     """By id or alias. A locked model cannot be deleted until the transaction ends."""
-    if NAME.fullmatch(name):
-        alias = session.get(Alias, name)
-        model = session.get(Model, alias.model_id if alias else name, with_for_update=lock or None)
-        if model is not None:
-            return model
+    model = session.get(Model, locate_model(session, name).id, with_for_update=lock or None)
+    if model is None:
+        raise _not_found(name)
+    return model
+
+
+def _not_found(name: str) -> NotFound:
     remedy = (
         "The first job to succeed sets it, and so does PUT /aliases/default."
         if name == DEFAULT_ALIAS
         else "GET /models lists them."
     )
-    raise NotFound("model_not_found", f"No model has the id or alias {name!r}. {remedy}")
+    return NotFound("model_not_found", f"No model has the id or alias {name!r}. {remedy}")
 
 
 def describe_model(model: Model) -> ModelView:
@@ -58,7 +81,8 @@ def inspect_bundle(folder: Path) -> ModelInfo:
 def list_models(session: Session, limit: int, offset: int) -> Page[ModelView]:
     query = select(Model).order_by(Model.created_at.desc(), Model.id)
     models, total = page(session, query.options(selectinload(Model.aliases)), limit, offset)
-    return Page(items=[describe_model(model) for model in models], total=total)
+    items = [describe_model(model).model_copy(update={"provenance": None}) for model in models]
+    return Page(items=items, total=total)
 
 
 def add_model(session: Session, model: Model, info: ModelInfo) -> Model:

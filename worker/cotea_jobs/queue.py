@@ -1,6 +1,7 @@
 """Waking workers. A message names no stage, so a lost or repeated one does no harm."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -32,6 +33,8 @@ class Queue:
             url, options = file.render_as_string(), {}
             # As a transport option, this would be handed to `create_engine`, which refuses it.
             sqla_transport.Transport.polling_interval = 0.1
+            # About Kombu's own tables, so nothing that this project could change.
+            warnings.filterwarnings("ignore", "The ``noload`` loader", DeprecationWarning)
         else:
             url = settings.broker_url.get_secret_value()
             options = {"socket_timeout": 2, "socket_connect_timeout": 2}

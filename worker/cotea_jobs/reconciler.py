@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from cotea_jobs.attempt import Attempt
 from cotea_jobs.backend import Backend
-from cotea_jobs.database import OUTAGES
+from cotea_jobs.database import OUTAGES, log_outage
 from cotea_jobs.dispatch import waiting_work
 from cotea_jobs.errors import StoreUnavailable
 from cotea_jobs.garbage import collect_garbage
@@ -96,7 +96,7 @@ def _repeat(work: Callable[[], None], stop: threading.Event) -> None:
         try:
             work()
         except OUTAGES as error:
-            log.warning("The database is unavailable: %s", getattr(error, "orig", error))
+            log_outage(error)
         except StoreUnavailable as error:
             log.warning("The artifact store is unavailable: %s", error)
         except Exception:

@@ -22,6 +22,11 @@ class Kind(StrEnum):
     EVALUATION = "evaluation"
 
 
+def is_model_id(name: str) -> bool:
+    """In form. No alias has it."""
+    return bool(NAME.fullmatch(name)) and name.startswith("model_")
+
+
 def new_id(kind: str) -> str:
     return f"{kind}_{secrets.token_hex(8)}"
 

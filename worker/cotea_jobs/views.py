@@ -163,8 +163,8 @@ class ModelInfo(Headline):
     """Of the bundle's files."""
     precision: str | None = None
     """In which /predict computes, on a machine like the one that exported it."""
-    provenance: dict[str, Any] = {}
-    """The settings, versions and data hashes that made it."""
+    provenance: dict[str, Any] | None = None
+    """The settings, versions and data hashes that made it. Null in lists."""
 
 
 class ModelView(ModelInfo):

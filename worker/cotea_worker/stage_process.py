@@ -4,46 +4,26 @@ Each stage has its own, so that a native crash is contained and its exit frees t
 it is forked from a server that has imported torch already, which saves seconds at every stage.
 """
 
-import multiprocessing
-import multiprocessing.forkserver
 import os
 import signal
-import sys
 from contextlib import suppress
 from pathlib import Path
 
-from cotea_core.cpu import share_cores_politely
+from cotea_jobs import forking
 from cotea_jobs.attempt import Assignment
 from cotea_jobs.settings import Settings
 from cotea_worker import stage_main
 from cotea_worker.messages import Crashed, Message
 from cotea_worker.slots import Slot
 
-# With those that torch imports only when they are first needed, in every stage anew.
-_PRELOADED = ("torch", "torch._dynamo", "onnx", "timm", "cotea_worker.work")
-
-if sys.platform == "linux":
-    _context = multiprocessing.get_context("forkserver")
-else:
-    _context = multiprocessing.get_context("spawn")
-
 
 def start_fork_server() -> None:
-    """Returns at once; the server imports in the background."""
-    share_cores_politely()
-    # Keeps the working directory out of the server's `sys.path`.
-    os.environ["PYTHONSAFEPATH"] = "1"
-    # CUDA is unusable in a fork of a process that initialised it. With this, a library that asks
-    # `torch.cuda.is_available()` as it is imported initialises nothing.
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    if _context.get_start_method() == "forkserver":
-        _context.set_forkserver_preload([*_PRELOADED, stage_main.__name__])
-        multiprocessing.forkserver.ensure_running()
+    forking.start_fork_server("cotea_worker.work", stage_main.__name__)
 
 
 def wait_for_fork_server() -> None:
     """Call before a claim: no lease is renewed while a process is being started."""
-    probe = _context.Process()
+    probe = forking.CONTEXT.Process()
     probe.start()
     probe.join()
 
@@ -52,8 +32,8 @@ class StageProcess:
     def __init__(
         self, assignment: Assignment, settings: Settings, slot: Slot, scratch: Path
     ) -> None:
-        self._pipe, child_end = _context.Pipe(duplex=False)
-        self._process = _context.Process(
+        self._pipe, child_end = forking.CONTEXT.Pipe(duplex=False)
+        self._process = forking.CONTEXT.Process(
             target=stage_main.main,
             args=(assignment, settings, slot, scratch, child_end),
             name=str(assignment.attempt),

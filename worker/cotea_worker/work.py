@@ -12,6 +12,7 @@ from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, StageContext
 from cotea_jobs.attempt import EXPORT_STAGE, SCORE_STAGE, Result
 from cotea_jobs.models import inspect_bundle
 from cotea_jobs.requests import EvaluationSpec
+from cotea_jobs.views import Headline
 
 
 def do_work(
@@ -30,13 +31,9 @@ def do_work(
 
 def _exported(output: Path) -> tuple[Path, Result]:
     report = json.loads((output / REPORT_FILE).read_bytes())
-    summary = {
-        "metric": report["metric"],
-        "scores": report["scores"]["student"],
-        "estimated_target": report["verdict"]["estimated_target"],
-    }
-    bundle = output / BUNDLE_FOLDER
-    return bundle, Result(report, summary, inspect_bundle(bundle))
+    model = inspect_bundle(bundle := output / BUNDLE_FOLDER)
+    headline = model.model_dump(mode="json", include=set(Headline.model_fields))
+    return bundle, Result(report, headline, model)
 
 
 def _evaluate(spec: EvaluationSpec, output: Path, context: StageContext) -> Result:

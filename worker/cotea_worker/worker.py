@@ -14,7 +14,7 @@ from celery.exceptions import WorkerShutdown
 from celery.worker import state as celery_state
 
 from cotea_jobs.backend import Backend
-from cotea_jobs.database import OUTAGES
+from cotea_jobs.database import OUTAGES, log_outage
 from cotea_jobs.dispatch import wake_workers
 from cotea_jobs.presence import report_alive, report_gone
 from cotea_jobs.queue import WAKE_TASK, queue_of
@@ -57,7 +57,7 @@ class Worker:
             try:
                 self._run_ready_stages(slot)
             except OUTAGES as error:  # The reconciler sends another message when it is back.
-                log.warning("The database is unavailable: %s", getattr(error, "orig", error))
+                log_outage(error)
             finally:
                 self._free_slots.put(slot)
 

@@ -5,6 +5,8 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from starlette.staticfiles import StaticFiles
 
+from cotea_api.page_headers import REPORT_POLICY, page_headers
+
 ASSETS = "/assets"
 
 # Trusted Types with no policy: the browser refuses to parse any string as HTML.
@@ -15,10 +17,6 @@ _PAGE_POLICY = (
 )
 # A report has inline styles, so it is shown in a page of its own, where no script runs.
 _REPORT_FRAME = "report-frame.html"
-_REPORT_POLICY = (
-    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'self'"
-)
 _files = StaticFiles(directory=Path(__file__).with_name("assets"))
 
 router = APIRouter(include_in_schema=False)
@@ -32,13 +30,7 @@ async def page(request: Request) -> Response:
 @router.get(ASSETS + "/{path:path}")
 async def asset(path: str, request: Request) -> Response:
     response = await _files.get_response(path, request.scope)
-    policy = _REPORT_POLICY if path == _REPORT_FRAME else _PAGE_POLICY
-    response.headers.update(
-        {
-            "Content-Security-Policy": policy,
-            "X-Content-Type-Options": "nosniff",
-            "Referrer-Policy": "no-referrer",
-            "Cache-Control": "no-cache",  # Or an upgrade could mix old modules with new ones.
-        }
-    )
+    response.headers.update(page_headers(REPORT_POLICY if path == _REPORT_FRAME else _PAGE_POLICY))
+    # Or an upgrade could mix old modules with new ones.
+    response.headers["Cache-Control"] = "no-cache"
     return response

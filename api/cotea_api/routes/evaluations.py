@@ -16,6 +16,7 @@ from cotea_api.dependencies import (
 )
 from cotea_api.events import Events
 from cotea_api.transfers import ZIP, Download, DownloadDep, answers_with
+from cotea_core.scoring.prediction_files import CSV_FILE, JSON_LINES_FILE, MASKS_FILE
 from cotea_jobs import evaluations
 from cotea_jobs.backend import Backend
 from cotea_jobs.dispatch import wake_workers
@@ -28,6 +29,7 @@ from cotea_jobs.views import EvaluationDetail, EvaluationView, LogEntryView, Pag
 
 router = APIRouter(prefix="/evaluations", tags=["evaluations"])
 
+_FILES = {"csv": CSV_FILE, "jsonl": JSON_LINES_FILE}
 _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
 
 
@@ -95,7 +97,7 @@ async def download_predictions(
     format: Literal["csv", "jsonl"] = "csv",
 ) -> Response:
     """A row per image, in the manifest's order. CSV is for spreadsheets; JSON Lines is exact."""
-    fetch = partial(_fetch, backend, download, evaluation_id, f"predictions.{format}")
+    fetch = partial(_fetch, backend, download, evaluation_id, _FILES[format])
     return await download.send(fetch, _MEDIA_TYPES[format])
 
 
@@ -104,7 +106,7 @@ async def download_masks(
     evaluation_id: str, backend: BackendDep, download: DownloadDep
 ) -> Response:
     """A segmentation's predicted masks, under the names in the predictions' `mask` column."""
-    return await download.send(partial(_fetch, backend, download, evaluation_id, "masks.zip"), ZIP)
+    return await download.send(partial(_fetch, backend, download, evaluation_id, MASKS_FILE), ZIP)
 
 
 @router.post("/{evaluation_id}/cancel")

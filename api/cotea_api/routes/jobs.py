@@ -6,6 +6,7 @@ from fastapi.sse import EventSourceResponse
 
 from cotea_api.dependencies import PAGE_SIZE, BackendDep, LastEventId, Limit, Offset, StreamsDep
 from cotea_api.events import Events
+from cotea_api.page_headers import REPORT_POLICY, page_headers
 from cotea_core.evaluation.report import Report
 from cotea_core.report_page import render_html
 from cotea_core.spec import JobSpec
@@ -16,16 +17,6 @@ from cotea_jobs.jobs import JOBS, find_report
 from cotea_jobs.views import JobView, LogEntryView, Page, Status
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
-
-# The page shows users' text. Whatever that holds, it can run nothing and load nothing.
-_PAGE_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
-        "form-action 'none'; frame-ancestors 'self'"
-    ),
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-}
 
 
 @router.get("")
@@ -73,7 +64,8 @@ def get_report_page(job_id: str, backend: BackendDep) -> Response:
     """The report as one page that needs no other file."""
     with backend.database.read() as session:
         report = find_report(session, job_id)
-    return HTMLResponse(render_html(Report.model_validate(report)), headers=_PAGE_HEADERS)
+    page = render_html(Report.model_validate(report))
+    return HTMLResponse(page, headers=page_headers(REPORT_POLICY))
 
 
 @router.get("/{job_id}/logs")

@@ -37,7 +37,7 @@ async def import_model(
 def list_models(
     backend: BackendDep, limit: Limit = PAGE_SIZE, offset: Offset = 0
 ) -> Page[ModelView]:
-    """Newest first."""
+    """Newest first, and without their `provenance`."""
     with backend.database.read() as session:
         return models.list_models(session, limit, offset)
 
@@ -54,7 +54,10 @@ async def download_bundle(model: ModelName, backend: BackendDep, download: Downl
 
     def pack() -> tuple[pathlib.Path, str]:
         found, file = _find(backend, model), download.new_file()
-        pack_bundle(download.artifact(found.bundle_key), file)
+        try:
+            pack_bundle(download.artifact(found.bundle_key), file)
+        finally:
+            _find(backend, found.id)  # If it was deleted meanwhile, files may have been missed.
         return file, f"{found.id}.zip"
 
     return await download.send(pack, ZIP)

@@ -1,10 +1,13 @@
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
-from cotea_api.dependencies import BackendDep
-from cotea_api.transfers import ZIP, DownloadDep, answers_with
+from cotea_api.dependencies import BackendDep, LanesDep
+from cotea_api.lanes import watching_client
+from cotea_api.transfers import ZIP, Download, answers_with, downloading
 from cotea_core.scoring.sample import write_sample
 from cotea_core.spec import JobSpec
 from cotea_jobs.jobs import JOBS
@@ -13,23 +16,30 @@ from cotea_jobs.references import datasets_in, open_references
 router = APIRouter(prefix="/jobs", tags=["evaluations"])
 
 
+async def _download(backend: BackendDep, lanes: LanesDep) -> AsyncIterator[Download]:
+    async with downloading(backend, lanes.samples) as download:
+        yield download
+
+
 @router.get("/{job_id}/sample", **answers_with(ZIP))
 async def download_sample(
     job_id: str,
+    request: Request,
     backend: BackendDep,
-    download: DownloadDep,
+    download: Annotated[Download, Depends(_download)],
     images: Annotated[int, Query(ge=1, le=5000)] = 100,
     seed: Annotated[int, Query(ge=0, lt=2**32)] = 0,
 ) -> Response:
     """Random training images of the target, to label. Upload the result, and score models on it."""
 
-    def pack() -> tuple[Path, str]:
+    def pack(tick: Callable[[], None]) -> tuple[Path, str]:
         with backend.database.read() as session:
             documents = JOBS.find(session, job_id).documents
             stored_spec, classes = documents.spec, (documents.report or {}).get("classes")
         spec, file = JobSpec.model_validate(stored_spec), download.new_file()
         with open_references(backend, [], datasets_in(spec.target.train)) as (access, _):
-            write_sample(spec, file, images, seed, classes, access)
+            write_sample(spec, file, images, seed, classes, access, tick)
         return file, f"{job_id}-sample.zip"
 
-    return await download.send(pack, ZIP)
+    with watching_client(request) as stop_if_unwanted:
+        return await download.send(partial(pack, stop_if_unwanted), ZIP)

@@ -1,6 +1,5 @@
 """The routes that take a job's body. They read its data, which may be slow."""
 
-import asyncio
 import hashlib
 import json
 from collections.abc import Callable
@@ -11,9 +10,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Body, Header, Request, Response
 from sqlalchemy.exc import IntegrityError
-from starlette.requests import ClientDisconnect
 
 from cotea_api.dependencies import BackendDep, LanesDep
+from cotea_api.lanes import watching_client
 from cotea_core.cpu import available_cores
 from cotea_core.data.access import DataAccess
 from cotea_core.data.summary import Validation
@@ -64,18 +63,8 @@ async def validate_job(
     spec: JobBody, request: Request, backend: BackendDep, lanes: LanesDep
 ) -> Validation:
     """A dry run: reads every image, and lists every problem. Nothing is queued."""
-    # The body has been read, so all that can still arrive is the client's leaving.
-    leaving = asyncio.ensure_future(request.receive())
-
-    def stop_if_unwanted(_: float) -> None:
-        if leaving.done():
-            raise ClientDisconnect
-
-    try:
-        with lanes.dry_runs.admit():
-            return await lanes.dry_runs.run(partial(_validate, backend, spec, stop_if_unwanted))
-    finally:
-        leaving.cancel()
+    with lanes.dry_runs.admit(), watching_client(request) as stop_if_unwanted:
+        return await lanes.dry_runs.run(partial(_validate, backend, spec, stop_if_unwanted))
 
 
 def _submit_once(backend: Backend, spec: JobSpec, key: str | None) -> JobView:

@@ -14,7 +14,7 @@ _SIZE_FILE = "size"
 
 
 class LocalCopies:
-    """Past `max_bytes`, the least recently used copies go. One in use always stays."""
+    """Past `max_bytes`, the least recently used copies go. The latest and any in use stay."""
 
     def __init__(self, root: Path, max_bytes: int) -> None:
         self._root, self._max_bytes = root, max_bytes
@@ -53,7 +53,7 @@ class LocalCopies:
             except (FileNotFoundError, ValueError):
                 self.drop(key)
         total = sum(size for _, size, _ in whole)
-        for _, size, key in sorted(whole):
+        for _, size, key in sorted(whole)[:-1]:
             if total > self._max_bytes and self.drop(key):
                 total -= size
 

@@ -1,6 +1,7 @@
 """Artifacts in a folder that every process can see."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,13 +21,16 @@ class FolderStore:
         self._sync_parents(key)
 
     def put_file(self, key: str, file: Path) -> None:
-        partial = self._make_way_for(f"{key}.partial")
-        partial.unlink(missing_ok=True)
+        # Two processes may store the same key at once.
+        partial = self._make_way_for(f"{key}.{secrets.token_hex(8)}.partial")
         try:
-            partial.hardlink_to(file)
-        except OSError:  # Another file system, or one without links.
-            sync(shutil.copyfile(file, partial))
-        partial.replace(self._root / key)
+            try:
+                partial.hardlink_to(file)
+            except OSError:  # Another file system, or one without links.
+                sync(shutil.copyfile(file, partial))
+            partial.replace(self._root / key)
+        finally:
+            partial.unlink(missing_ok=True)
         self._sync_parents(key)
 
     @contextmanager

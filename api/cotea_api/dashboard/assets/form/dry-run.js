@@ -15,7 +15,7 @@ export function dryRunCard({ summary, skipped }) {
   const splits = Object.entries(summary.splits);
   if (!splits.length) return null;
   const isHeldOut = (split) => split === "source_test" && summary.source_test_held_out;
-  const warnings = [...summary.warnings, ...summary.duplicates.map(duplicatesText)];
+  const { warnings } = summary;
   return card(
     "What the job would read",
     bigFigures([
@@ -35,11 +35,6 @@ export function dryRunCard({ summary, skipped }) {
         splits.filter(([, split]) => split.per_class),
       ),
   );
-}
-
-function duplicatesText({ train, test, images, examples }) {
-  const where = `${titleOf(test)}: ${count(images, "image")} also among the ${titleOf(train).toLowerCase()}`;
-  return `${where}, such as ${examples[0]}.`;
 }
 
 function classTable({ classes, unit }, splits) {

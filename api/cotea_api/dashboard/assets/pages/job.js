@@ -2,9 +2,10 @@ import { download, get } from "../api/requests.js";
 import { liveRun } from "../runs/live.js";
 import { reportFrame } from "../runs/report.js";
 import { askForSample } from "../runs/sample.js";
-import { jsonBlock } from "../ui/code.js";
+import { jobBlock } from "../ui/code.js";
 import { actionButton } from "../ui/dialogs.js";
 import { fill, h } from "../ui/dom.js";
+import { errorBox } from "../ui/errors.js";
 import { choices } from "../ui/fields.js";
 import { ago, words } from "../ui/format.js";
 import { card, heading, linkButton, row, waiting } from "../ui/widgets.js";
@@ -12,22 +13,34 @@ import { jobTitle } from "./jobs.js";
 import { startJobFrom } from "./new-job.js";
 
 export async function jobPage({ id, signal }) {
-  const spec = await get(`jobs/${id}/spec`, {}, signal);
-  const body = withoutBlanks(spec);
   const switcher = h("div", { class: "row apart" });
   const views = {
     Report: h("div", { class: "stack" }, waiting("Loading the report…")),
     Progress: h("div", { class: "stack" }),
-    Settings: card(
-      null,
-      row(actionButton("New job from these settings", () => startJobFrom(body))),
-      jsonBlock(body),
-    ),
+    Settings: card(null, waiting("Loading the settings…")),
   };
+  let settings;
+
+  /** Only once they are asked for, since they can list millions of images. */
+  async function loadSettings() {
+    const body = withoutBlanks(await get(`jobs/${id}/spec`, {}, signal));
+    const actions = row(
+      actionButton("New job from these settings", () => startJobFrom(body)),
+      actionButton("Download the settings", () => download(`jobs/${id}/spec`, {}, `${id}.json`)),
+    );
+    fill(views.Settings, actions, jobBlock(body));
+  }
+
+  function show(shown) {
+    Object.entries(views).forEach(([name, view]) => (view.hidden = name !== shown));
+    if (shown !== "Settings") return;
+    settings ??= loadSettings().catch((error) => {
+      settings = undefined;
+      fill(views.Settings, errorBox(error));
+    });
+  }
 
   function offerViews(names, ...beside) {
-    const show = (shown) =>
-      Object.entries(views).forEach(([name, view]) => (view.hidden = name !== shown));
     fill(
       switcher,
       choices(

@@ -4,7 +4,7 @@ import { dryRunCard } from "../form/dry-run.js";
 import { jobFields, SETS } from "../form/job-fields.js";
 import { clearProblemsOf, focusFirstProblem, placeProblems } from "../form/problems.js";
 import { apiSchemas } from "../form/schema.js";
-import { jsonBlock } from "../ui/code.js";
+import { jobBlock } from "../ui/code.js";
 import { actionButton, ask, whileBusy } from "../ui/dialogs.js";
 import { fill, h, prose } from "../ui/dom.js";
 import { errorBox, problemList } from "../ui/errors.js";
@@ -12,10 +12,22 @@ import { count } from "../ui/format.js";
 import { card, folded, heading, hint, notice, waiting } from "../ui/widgets.js";
 
 const SAVED_DRAFT = "cotea.job";
+let oversizedDraft;
+
+/** One that is too large for the browser's storage lasts until the page is reloaded. */
+function saveDraft(body) {
+  try {
+    sessionStorage.setItem(SAVED_DRAFT, JSON.stringify(body));
+    oversizedDraft = undefined;
+  } catch {
+    sessionStorage.removeItem(SAVED_DRAFT);
+    oversizedDraft = body;
+  }
+}
 
 /** Opens the form with a job's settings, or with none. */
 export function startJobFrom(body) {
-  sessionStorage.setItem(SAVED_DRAFT, JSON.stringify(body));
+  saveDraft(body);
   if (location.hash === "#/jobs/new") dispatchEvent(new Event("hashchange"));
   else location.hash = "#/jobs/new";
 }
@@ -24,20 +36,20 @@ export async function newJobPage({ signal }) {
   const [schemas, models] = await Promise.all([apiSchemas(), everything("models", signal)]);
   const methodsFor = async (task) => [task, await get("methods", { task }, signal)];
   const methods = Object.fromEntries(await Promise.all(schemas.job.task.enum.map(methodsFor)));
-  const draft = new Draft(JSON.parse(sessionStorage.getItem(SAVED_DRAFT)) ?? {});
+  const draft = new Draft(oversizedDraft ?? JSON.parse(sessionStorage.getItem(SAVED_DRAFT)) ?? {});
   const [outcome, json] = [h("div", { class: "stack" }), h("div", {})];
   const form = h("div", { class: "stack" }, jobFields(draft, { schemas, methods, models }));
   let checking = new AbortController();
   let submission = randomKey();
 
-  fill(json, jsonBlock(draft.body));
+  fill(json, jobBlock(draft.body));
   draft.onChange((field) => {
-    sessionStorage.setItem(SAVED_DRAFT, JSON.stringify(draft.body));
+    saveDraft(draft.body);
     submission = randomKey();
     checking.abort();
     clearProblemsOf(form, field);
     fill(outcome);
-    fill(json, jsonBlock(draft.body));
+    fill(json, jobBlock(draft.body));
   });
   signal.addEventListener("abort", () => checking.abort());
 
@@ -77,7 +89,7 @@ export async function newJobPage({ signal }) {
       json: completeBody(draft),
       headers: { "Idempotency-Key": submission },
     });
-    sessionStorage.removeItem(SAVED_DRAFT);
+    saveDraft({});
     location.hash = `#/jobs/${job.id}`;
   }
 

@@ -45,6 +45,8 @@ export async function liveRun({ noun, id, signal, deletion, onSuccess }) {
 
   function follow() {
     following.abort();
+    // A browser opens only six connections to a server, so a hidden tab goes without.
+    if (document.hidden) return;
     following = new AbortController();
     followEvents(`${path}/events`, position, {
       signal: AbortSignal.any([signal, following.signal]),
@@ -83,9 +85,7 @@ export async function liveRun({ noun, id, signal, deletion, onSuccess }) {
 
   show(await get(path, {}, signal));
   follow();
-  // A browser opens only six connections to a server, so a hidden tab gives up its own.
-  const onVisibility = () => (document.hidden ? following.abort() : follow());
-  document.addEventListener("visibilitychange", onVisibility, { signal });
+  document.addEventListener("visibilitychange", follow, { signal });
   return {
     run,
     badge,

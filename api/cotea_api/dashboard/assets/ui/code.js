@@ -14,3 +14,14 @@ export function codeBlock(text) {
 }
 
 export const jsonBlock = (value) => codeBlock(JSON.stringify(value, null, 2));
+
+const MOST_ITEMS = 100;
+
+/** A job can list millions of images, which no page could show. */
+export function jobBlock(body) {
+  const abridged = (key, value) =>
+    key === "items" && value?.length > MOST_ITEMS
+      ? [...value.slice(0, MOST_ITEMS), `… and ${value.length - MOST_ITEMS} more`]
+      : value;
+  return codeBlock(JSON.stringify(body, abridged, 2));
+}
