@@ -8,6 +8,7 @@ Each side runs in a process of its own, on random images, and gives its median s
 import argparse
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from itertools import pairwise
 from multiprocessing import get_context
 from statistics import median
@@ -59,7 +60,7 @@ def plain(options: argparse.Namespace) -> list[float]:
 def ours(options: argparse.Namespace) -> list[float]:
     use_threads(options.threads)
     task, times = TASKS["classification"], StepTimes(options.steps)
-    changes = {"batch_size": options.batch_size, "steps": options.run_length}
+    changes = {"batch_size": options.batch_size, "steps": options.steps + 1}
     recipe = PRESETS["classification"]["paper"].recipe.model_copy(update=changes)
     network = Architecture(
         backbone=BACKBONE, image_size=224, trainable_blocks="all", width=2048, neck="none"
@@ -69,18 +70,15 @@ def ours(options: argparse.Namespace) -> list[float]:
     setup = Setup(task, _CLASSES, network, TrainingData(source, None, target))
     teachers = Teachers(*(live_teacher(setup.new_network(), network, _CPU) for _ in range(2)))
     trainer = Trainer(recipe, 0, Checkpoints(StageContext()))
-    try:
+    with suppress(Stopped):
         trainer.train("ct", lambda: Ct(setup, GammaParams(), teachers), setup.data, Progress(times))
-    except Stopped:
-        return times.moments
-    raise SystemExit("--run-length must be at least --steps.")
+    return times.moments
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch-size", type=int, default=16)
-    parser.add_argument("--steps", type=int, default=7, help="How many are run.")
-    parser.add_argument("--run-length", type=int, default=10_000, help="How many cotea plans for.")
+    parser.add_argument("--steps", type=int, default=7)
     parser.add_argument("--threads", type=int)
     options, medians = parser.parse_args(), []
     for side in (plain, ours):

@@ -24,6 +24,8 @@ def check_job(spec: JobSpec, access: DataAccess, models: Mapping[str, Path]) -> 
 def check_networks(spec: JobSpec) -> None:
     if spec.task == "classification" and spec.training.batch_size == 1:
         raise invalid_field("training.batch_size", "Classification needs 2 or more.")
+    if spec.task == "classification" and spec.training.crop_size:
+        raise invalid_field("training.crop_size", "It is for segmentation. Leave it out.")
     teachers = architecture_for(spec, "teachers")
     architecture_for(spec, "student")
     if spec.teachers.target is None:

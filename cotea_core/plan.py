@@ -1,5 +1,6 @@
 """A job with every default filled in: the networks, and how each is trained."""
 
+import math
 from collections.abc import Mapping
 from typing import Literal, get_args
 
@@ -99,6 +100,8 @@ def make_plan(
             **(preset.student_changes if role == "student" else {}),
             **training.model_dump(include=set(Recipe.model_fields), exclude_none=True),
         }
+        if training.crop_size and (grid := architectures[role].grid):
+            changes["crop"] = math.ceil(training.crop_size / grid.cell)
         recipe = preset.recipe.model_copy(update=changes)
         return RolePlan(architecture=architectures[role], recipe=recipe)
 

@@ -36,6 +36,8 @@ class Training(Schema):
     """Images per domain in a step. Classification needs 2 or more."""
     image_size: int | None = Field(None, ge=16, le=2048)
     """The side of the square that images are resized to or, in segmentation, the longer side."""
+    crop_size: int | None = Field(None, ge=32, le=2048)
+    """The side of the windows that a segmenter learns from, at `image_size`."""
     learning_rate: float | None = Field(None, gt=0, le=10)
     backbone_rate: float | None = Field(None, gt=0, le=100)
     """The learning rate of the backbone's trained blocks, as a multiple of `learning_rate`."""

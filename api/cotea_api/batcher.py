@@ -14,17 +14,23 @@ class Batcher(Generic[Input, Output]):
     """A batch is whatever arrived while the last one ran, so an idle batcher adds no wait."""
 
     def __init__(
-        self, run: Callable[[list[Input]], list[Output]], executor: Executor, max_size: int
+        self,
+        run: Callable[[list[Input]], list[Output]],
+        executor: Executor,
+        max_size: int,
+        at_once: int = 1,
     ) -> None:
         self._run, self._executor, self._max_size = run, executor, max_size
         self._waiting: deque[tuple[Input, asyncio.Future[Output]]] = deque()
-        self._runner: asyncio.Task[None] | None = None
+        self._runners: list[asyncio.Task[None]] = []
+        self._at_once = at_once
 
     async def submit(self, inputs: list[Input]) -> list[Output]:
         futures = [asyncio.Future[Output]() for _ in inputs]
         self._waiting.extend(zip(inputs, futures, strict=True))
-        if self._runner is None or self._runner.done():
-            self._runner = asyncio.create_task(self._run_until_idle())
+        self._runners = [runner for runner in self._runners if not runner.done()]
+        if len(self._runners) < self._at_once:
+            self._runners.append(asyncio.create_task(self._run_until_idle()))
         return await asyncio.gather(*futures)
 
     async def _run_until_idle(self) -> None:

@@ -14,20 +14,21 @@ if TYPE_CHECKING:
     from cotea_api.learning import Predictor
     from cotea_core.data.images import Decoded, Size
 
-_BATCHES_IN_MEMORY = 2
+# The second keeps the cores busy while the first one ends and its answers are sent.
+BATCHES_AT_ONCE = 2
 
 Result = str | CoteaError
 """A prediction as JSON, or why the image has none."""
 
 
 class LoadedModel:
-    """`images` has the threads that read and write images, and `network` the one that predicts."""
+    """`images` has the threads that read and write images, and `network` those that predict."""
 
     def __init__(self, predictor: "Predictor", images: Executor, network: Executor) -> None:
         self._predictor, self._images = predictor, images
-        self._batcher = Batcher(self._run, network, predictor.batch_size)
+        self._batcher = Batcher(self._run, network, predictor.batch_size, BATCHES_AT_ONCE)
         # Waiting images stay compressed, however many requests there are.
-        self._room = asyncio.Semaphore(_BATCHES_IN_MEMORY * predictor.batch_size)
+        self._room = asyncio.Semaphore(BATCHES_AT_ONCE * predictor.batch_size)
 
     async def predict(self, files: Sequence[BinaryIO], overlay: bool) -> AsyncIterator[Result]:
         """A batch at a time, which bounds memory and lets small requests in between."""

@@ -7,27 +7,21 @@ import logging
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
 from cotea_api.batcher import Batcher
 from cotea_api.errors import ApiError
 from cotea_api.lanes import Admission
-from cotea_api.loaded_model import LoadedModel
+from cotea_api.loaded_model import BATCHES_AT_ONCE, LoadedModel
 from cotea_core.cpu import available_cores
 from cotea_core.errors import CoteaError
 from cotea_jobs.backend import Backend
 from cotea_jobs.errors import NotFound
-from cotea_jobs.models import find_model
+from cotea_jobs.models import StoredModel, locate_model
 from cotea_jobs.views import DEFAULT_ALIAS
 
 log = logging.getLogger(__name__)
-
-
-class StoredModel(NamedTuple):
-    id: str
-    bundle_key: str
 
 
 class Serving(Admission):
@@ -39,8 +33,8 @@ class Serving(Admission):
         self._finding = ThreadPoolExecutor(1, "find")
         self._loading = ThreadPoolExecutor(1, "load")
         self._images = ThreadPoolExecutor(available_cores(), "image")
-        # One thread for all models: the runtime spreads each batch over the cores.
-        self._network = ThreadPoolExecutor(1, "predict")
+        # Shared by all models: the runtime spreads each batch over the cores.
+        self._network = ThreadPoolExecutor(BATCHES_AT_ONCE, "predict")
         # Requests that arrive together share a look-up, yet each sees every earlier alias move.
         self._finder = Batcher(self._find, self._finding, backend.settings.max_pending_predictions)
         self._models: OrderedDict[str, asyncio.Future[LoadedModel]] = OrderedDict()
@@ -109,10 +103,9 @@ class Serving(Admission):
 
 def _find(session: Session, name: str) -> StoredModel | NotFound:
     try:
-        model = find_model(session, name)
+        return locate_model(session, name)
     except NotFound as error:
         return error
-    return StoredModel(model.id, model.bundle_key)
 
 
 def _import_learning() -> None:

@@ -69,7 +69,7 @@ def reach_mask_verdict(evidence: MaskEvidence, source_change: float | None) -> V
         "blind to mistakes that the models are sure of: look at the masks."
     )
     if source_change is not None:
-        summary += f" On the source it measures {source_change:+.1f} against the source teacher."
+        summary += f" On the source it measures {source_change:+z.1f} against the source teacher."
     return Verdict(
         summary=summary,
         estimated_target=estimate,

@@ -79,7 +79,7 @@ def reach_verdict(evidence: Evidence, source_change: float | None, auto: Choice 
     if not evidence.frozen:
         summary += " That is a rough figure where the backbone is trained: label a few to be sure."
     if source_change is not None:
-        summary += f" On the source it measures {source_change:+.1f} against the source teacher."
+        summary += f" On the source it measures {source_change:+z.1f} against the source teacher."
     return Verdict(
         summary=summary,
         estimated_target=estimate,

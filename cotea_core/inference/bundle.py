@@ -68,7 +68,7 @@ def load_layers(folder: Path, info: BundleInfo) -> Layers:
 class Bundle:
     """A loaded model, in the fastest precision that was gated and that this machine has.
 
-    It needs nothing but its folder, and only while it loads. For one thread at a time.
+    It needs nothing but its folder, and only while it loads. Threads may share it.
     """
 
     def __init__(self, folder: Path, device: torch.device) -> None:

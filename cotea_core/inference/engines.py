@@ -1,6 +1,7 @@
 """From a module and a runtime to a function on arrays."""
 
 import logging
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    """Compiles at its first call, for inputs of that shape. Gives fp32. For one thread at a time.
+    """Compiles at its first call, for inputs of that shape. Gives fp32. Threads may share it.
 
     Any of timm's backbones may be asked for. Where one does not compile, torch runs it; but int8
     has no such stand-in, and raises `Untraceable`.
@@ -30,17 +31,22 @@ class Engine:
         self._module, self._runtime, self._scales, self._side = module, runtime, scales, side
         self._threads = torch.get_num_threads()
         self._run: Callable[[np.ndarray], np.ndarray] | None = None
+        self._starting = threading.Lock()
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        if self._run is None and self._runtime.engine == "openvino":
+        with self._starting:
+            self._run = run = self._run or self._start(inputs)
+        return run(inputs)
+
+    def _start(self, inputs: np.ndarray) -> OpenVinoEngine | TorchEngine:
+        if self._runtime.engine == "openvino":
             try:
-                self._run = self._compile(inputs)
+                return self._compile(inputs)
             except (Untraceable, RuntimeError) as error:
                 if self._runtime.precision == "int8":
                     raise Untraceable(str(error)) from error
                 log.warning("The network runs in torch, since it does not compile: %s", error)
-        self._run = self._run or TorchEngine(self._module, self._runtime, self._side)
-        return self._run(inputs)
+        return TorchEngine(self._module, self._runtime, self._side)
 
     def _compile(self, inputs: np.ndarray) -> OpenVinoEngine:
         in_int8, traced = self._runtime.precision == "int8", list[Tensor]()

@@ -1,6 +1,8 @@
 """Running an ONNX graph on the CPU with OpenVINO."""
 
 import sys
+import threading
+from concurrent.futures import Future, wait
 from functools import cache, cached_property
 from typing import Any
 
@@ -11,6 +13,7 @@ from cotea_core.inference.bundle_info import Runtime
 _FLOATS = {"bf16": "bf16", "fp32": "f32"}
 _CONVERTER = "openvino.tools.ovc"
 _MOST_STREAMS = 16
+_PATIENCE_SECONDS = 5
 
 
 def streams_for(threads: int) -> int:
@@ -24,21 +27,22 @@ class OpenVinoEngine:
     def __init__(self, graph: bytes, runtime: Runtime, threads: int) -> None:
         self._model = _core().read_model(graph)
         self._floats, self._threads = _FLOATS[runtime.floats], threads
+        self._queueing = threading.Lock()
+        self._unfinished: list[Future[np.ndarray]] = []
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        # A core to an image is the most efficient, and all cores on one image the quickest.
-        is_busy = self._threads > 1 and 2 * len(inputs) > streams_for(self._threads)
-        queue = self._side_by_side if is_busy else self._in_turn
-        outputs: dict[int, np.ndarray] = {}
-
-        def collect(request: Any, index: int) -> None:
-            outputs[index] = request.get_output_tensor().data.copy()
-
-        queue.set_callback(collect)
-        for index in range(len(inputs)):
-            queue.start_async(inputs[index : index + 1], index)
-        queue.wait_all()
-        return np.concatenate([outputs.pop(index) for index in range(len(inputs))])
+        outputs = [Future[np.ndarray]() for _ in inputs]
+        with self._queueing:
+            self._unfinished = [each for each in self._unfinished if not each.done()] + outputs
+            # A core to an image is the most efficient, and all cores on one image the quickest.
+            is_busy = self._threads > 1 and 2 * len(self._unfinished) > streams_for(self._threads)
+            queue = self._side_by_side if is_busy else self._in_turn
+            for index, output in enumerate(outputs):
+                queue.start_async(inputs[index : index + 1], output)
+        while wait(outputs, _PATIENCE_SECONDS).not_done:
+            with self._queueing:
+                queue.wait_all()  # A failed request calls nothing back. This raises its error.
+        return np.concatenate([each.result() for each in outputs])
 
     @cached_property
     def _in_turn(self) -> Any:
@@ -59,7 +63,13 @@ class OpenVinoEngine:
         }
         compiled = _core().compile_model(self._model, "CPU", options)
         # Twice the streams, so that none waits for Python to hand it the next image.
-        return _openvino().AsyncInferQueue(compiled, 2 * streams)
+        queue = _openvino().AsyncInferQueue(compiled, 2 * streams)
+        queue.set_callback(_deliver)
+        return queue
+
+
+def _deliver(request: Any, output: Future[np.ndarray]) -> None:
+    output.set_result(request.get_output_tensor().data.copy())
 
 
 @cache

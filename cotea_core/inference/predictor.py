@@ -2,7 +2,6 @@
 
 import base64
 import io
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -33,7 +32,6 @@ class Predictor:
     def __init__(self, bundle: Path | str, threads: int | None = None) -> None:
         use_threads(threads)
         self._bundle = _load(Path(bundle))
-        self._one_at_a_time = threading.Lock()
         self.info = self._bundle.info
         self.batch_size = self._bundle.batch_size
 
@@ -60,8 +58,7 @@ class Predictor:
 
     def outputs(self, images: Sequence[Decoded]) -> np.ndarray:
         """What the task keeps of each image's logits."""
-        with self._one_at_a_time:
-            return self._bundle.outputs(np.stack([each.pixels for each in images]))
+        return self._bundle.outputs(np.stack([each.pixels for each in images]))
 
     def answer(self, output: np.ndarray, size: Size, under: Image | None = None) -> Answer:
         """For an image of `size`. A mask is also laid over the image `under`, if there is one."""
@@ -76,8 +73,7 @@ class Predictor:
 
     def warm_up(self) -> None:
         """Compiles now what the first calls would otherwise wait for."""
-        with self._one_at_a_time:
-            self._bundle.warm_up()
+        self._bundle.warm_up()
 
 
 def _load(bundle: Path) -> Bundle:

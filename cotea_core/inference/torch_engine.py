@@ -1,5 +1,6 @@
 """Running a module with torch, on any device."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -11,6 +12,9 @@ from torch import Tensor, nn
 from cotea_core.hardware import inference_chunk, place
 from cotea_core.inference.bundle_info import Runtime
 from cotea_core.training.batches import to_device
+
+# torch spreads each call over the cores, and its settings for CUDA are global.
+_one_at_a_time = threading.Lock()
 
 
 class TorchEngine:
@@ -28,7 +32,11 @@ class TorchEngine:
     @torch.no_grad()
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         chunks = to_device(inputs, self._device).split(self._chunk)
-        with torch.autocast(self._device.type, torch.bfloat16, self._in_bf16), _without_tf32():
+        with (
+            _one_at_a_time,
+            torch.autocast(self._device.type, torch.bfloat16, self._in_bf16),
+            _without_tf32(),
+        ):
             return torch.cat([self._run(chunk.float()) for chunk in chunks]).cpu().numpy()
 
     def _run(self, chunk: Tensor) -> Tensor:

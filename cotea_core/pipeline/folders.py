@@ -72,7 +72,7 @@ class ModelNotes(BaseModel):
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """A teacher or the student, with its outputs on every split so that none is computed twice."""
+    """A teacher or the student, with the outputs that later stages need of it."""
 
     path: Path
 

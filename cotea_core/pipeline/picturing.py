@@ -53,8 +53,8 @@ class _Album:
         self.models = [model for model in MODELS if not (twins and model == "target_teacher")]
 
     def pictures(self, behaviour: Behaviour) -> Pictures:
-        drawn = self._drawn("source_test", "source_train", self.from_source)
-        drawn += self._drawn("target_test", UNLABELLED, self.from_target)
+        drawn = self._drawn("source_test", self.from_source)
+        drawn += self._drawn("target_test", self.from_target)
         ranked_by, rows = behaviour.hardest()
         hardest = self._read(UNLABELLED, rows, self.hardest)
         examples = [self._example(shot) for shot in drawn]
@@ -83,8 +83,8 @@ class _Album:
         """`rows` in an order whose first few are unlike each other."""
         return rows
 
-    def _drawn(self, split: SplitName, otherwise: SplitName, wanted: int) -> list[_Shot]:
-        split = split if split in self.data.splits else otherwise
+    def _drawn(self, split: SplitName, wanted: int) -> list[_Shot]:
+        split = split if split in self.data.splits else UNLABELLED
         rng = np.random.default_rng(self.stage.spec.seed)
         rows = rng.permutation(self.data.summary.splits[split].images)[:_CANDIDATES]
         return self._read(split, self.varied(split, rows), wanted)

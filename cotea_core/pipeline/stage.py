@@ -90,9 +90,11 @@ class Stage:
         folder = ModelFolder(self.output)
         folder.write_notes(notes)
         folder.write_weights(network.state_dict())
+        teaches_from_outputs = role == "teachers" and not self.prepared.plan.live_teachers
         splits = {
             split: self.prepared.inputs(role, split, self.device)
             for split in self.prepared.data.splits
+            if split != "source_train" or teaches_from_outputs
         }
         parts = progress.split(*map(len, splits.values()))
         keep = ANSWERS[self.spec.task].keep

@@ -50,7 +50,7 @@ class Trainer:
         epoch_steps = self._epoch_steps(data)
         log_steps = min(math.ceil(steps / _CURVE_POINTS), _MAX_UNCHECKED_STEPS)
 
-        with compiled(method.compilable(), steps):
+        with compiled(method.compilable(), steps, device):
             for step in range(first_step, steps):
                 clock = Clock(step, steps, epoch_steps)
                 if step % epoch_steps == 0:
