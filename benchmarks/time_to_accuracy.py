@@ -19,15 +19,15 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("target", type=Path)
     parser.add_argument("--paper-steps", type=int, default=300)
-    parser.add_argument("--finetune-steps", type=int, nargs="+", default=[20, 30, 45, 70, 100])
+    parser.add_argument("--finetune-steps", type=int, nargs="+", default=[60, 90, 120])
     options = parser.parse_args()
     domains = {
         role: {split: str(getattr(options, role) / split) for split in ("train", "test")}
         for role in ("source", "target")
     }
 
-    def run(preset: str, steps: int) -> tuple[float, float]:
-        training = {"steps": steps, "batch_size": 32, "image_size": 112}
+    def run(preset: str, steps: int, batch_size: int) -> tuple[float, float]:
+        training = {"steps": steps, "batch_size": batch_size, "image_size": 112, "flip": True}
         network = {"backbone": "resnet18.tv_in1k", "uda_method": "mcc", "training": training}
         started = time.perf_counter()
         with TemporaryDirectory() as folder:
@@ -37,9 +37,9 @@ def main() -> None:
         print(f"| {preset} | {steps} | {figures} | {seconds:.0f} s |", flush=True)
         return scores.student.expanded, seconds
 
-    goal, paper_seconds = run("paper", options.paper_steps)
+    goal, paper_seconds = run("paper", options.paper_steps, 32)
     for steps in options.finetune_steps:
-        accuracy, seconds = run("finetune", steps)
+        accuracy, seconds = run("finetune", steps, 16)
         if accuracy >= goal:
             print(f"Reached in {seconds / paper_seconds:.2f} of the time")
             return

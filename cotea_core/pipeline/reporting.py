@@ -34,7 +34,7 @@ def build_report(
 ) -> Report:
     """`student_outputs` stand in for the student's own on those splits: the served model's."""
     data = stage.prepared.data
-    splits = [split for split in data.splits if split != "source_train"]
+    splits: list[SplitName] = [split for split in data.splits if split != "source_train"]
     outputs = {
         model: {split: np.asarray(stage.model(model).outputs(split)) for split in splits}
         for model in MODELS
