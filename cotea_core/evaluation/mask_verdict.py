@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from cotea_core.evaluation.report import Caution, Verdict
-from cotea_core.evaluation.verdict import class_mix_cautions, source_cautions
+from cotea_core.evaluation.verdict import class_mix_cautions, source_cautions, worded
 from cotea_core.tasks.answers import at_points
 from cotea_core.tasks.segmentation import Segmentation
 
@@ -68,15 +68,7 @@ def reach_mask_verdict(evidence: MaskEvidence, source_change: float | None) -> V
         f"The student's mIoU on the target is an estimated {estimate:.0f}. That is a rough figure, "
         "blind to mistakes that the models are sure of: look at the masks."
     )
-    if source_change is not None:
-        summary += f" On the source it measures {source_change:+z.1f} against the source teacher."
-    return Verdict(
-        summary=summary,
-        estimated_target=estimate,
-        source_change=source_change,
-        auto=None,
-        warnings=list(_cautions(evidence, source_change)),
-    )
+    return worded(summary, estimate, source_change, _cautions(evidence, source_change))
 
 
 def _cautions(evidence: MaskEvidence, source_change: float | None) -> Iterator[Caution]:

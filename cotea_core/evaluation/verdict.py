@@ -1,7 +1,7 @@
 """How the student does on the target, judged without labels and put in plain words."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -78,6 +78,16 @@ def reach_verdict(evidence: Evidence, source_change: float | None, auto: Choice 
     summary = f"The student is right on an estimated {estimate:.0f}% of the target."
     if not evidence.frozen:
         summary += " That is a rough figure where the backbone is trained: label a few to be sure."
+    return worded(summary, estimate, source_change, _cautions(evidence, source_change), auto)
+
+
+def worded(
+    summary: str,
+    estimate: float,
+    source_change: float | None,
+    warnings: Iterable[Caution],
+    auto: Choice | None = None,
+) -> Verdict:
     if source_change is not None:
         summary += f" On the source it measures {source_change:+z.1f} against the source teacher."
     return Verdict(
@@ -85,7 +95,7 @@ def reach_verdict(evidence: Evidence, source_change: float | None, auto: Choice 
         estimated_target=estimate,
         source_change=source_change,
         auto=auto,
-        warnings=list(_cautions(evidence, source_change)),
+        warnings=list(warnings),
     )
 
 

@@ -83,7 +83,7 @@ def test_trains_resumes_to_the_same_weights_and_exports(name, job, tmp_path):
     checkpoint = tmp_path / "checkpoint"
     context = replace(CONTEXT, checkpoint_file=checkpoint)
     # The second stop falls after a warm start, in the method's own run, or else after training.
-    for poll in (3, STEPS):
+    for poll in (3, STEPS - 2):
         stopping = replace(context, monitor=StopAt(poll))
         with pytest.raises(Stopped):
             run("target_teacher", spec, inputs, tmp_path / f"stopped {poll}", stopping)

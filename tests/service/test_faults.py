@@ -173,18 +173,19 @@ def test_a_worker_frozen_past_its_lease_commits_nothing_when_it_wakes(scaled, s3
     job_id = scaled.client.submit(QUICK_JOB).id
     stale = first.reached()
     second, worker = scaled.gate("export", "ending"), worker_of(stale)
-    worker.suspend()
-    try:
-        first.open()
-        eventually(lambda: not is_running(stale))  # Its model is stored, and its success sent.
-        second.reached()
-    finally:
-        worker.resume()
 
     def stored_models():
         return [key for key in s3.keys("scaled/models") if job_id in key]
 
-    eventually(lambda: len(stored_models()) == 1)
+    worker.suspend()
+    try:
+        first.open()
+        eventually(stored_models)  # Its success then waits in the pipe.
+        second.reached()
+    finally:
+        worker.resume()
+
+    eventually(lambda: not is_running(stale) and len(stored_models()) == 1)
     assert scaled.client.job(job_id).status == "running"
     second.open()
     job = assert_unharmed(scaled, job_id)

@@ -71,7 +71,7 @@ def test_a_stage_sees_only_its_slots_gpu(open_backend, monkeypatch, tmp_path):
     receiver, sender = multiprocessing.Pipe(duplex=False)
     assignment = transitions_of(backend).claim("test")
     stage_main.main(assignment, backend.settings, Slot("1", 1), tmp_path, sender)
-    assert receiver.recv().export == "1"
+    assert receiver.recv().result == "1"
 
 
 def test_each_kind_of_worker_keeps_to_its_stages_while_the_other_is_alive(backend):
