@@ -30,6 +30,7 @@ from cotea_core.pipeline.reporting import build_report
 from cotea_core.pipeline.stage import Stage
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
+from cotea_core.tasks.table import TASKS
 
 _KEY = ("settings", "task", "shift", "seed", "teacher", "student")
 
@@ -69,12 +70,12 @@ class SharedStages:
 
     def _probe(self, folder: Path) -> dict[str, dict[str, float]]:
         """Logistic regression on the frozen backbone's features of the source."""
-        network = PreparedFolder(folder).plan.teachers.architecture
+        network = PreparedFolder(folder, TASKS["classification"]).plan.teachers.architecture
         if network.trainable_blocks != 0:
             training = {"image_size": network.image_size, "trainable_blocks": 0}
             frozen = self.body | {"backbone": network.backbone, "training": training}
             folder = self._run("prepare", JobSpec(**frozen), {})
-        prepared = PreparedFolder(folder)
+        prepared = PreparedFolder(folder, TASKS["classification"])
 
         def labelled(split: SplitName) -> tuple[np.ndarray, np.ndarray]:
             rows = prepared.inputs("teachers", split, torch.device("cpu")).rows.astype(np.float32)

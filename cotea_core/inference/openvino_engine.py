@@ -61,6 +61,9 @@ class OpenVinoEngine:
             "ENABLE_CPU_PINNING": False,
             "ENABLE_HYPER_THREADING": True,
         }
+        if self._floats == "f32":
+            # Fusing some transformers' operations in fp32 crashes OpenVINO 2026.5, process and all.
+            options["SNIPPETS_MODE"] = "DISABLE"
         compiled = _core().compile_model(self._model, "CPU", options)
         # Twice the streams, so that none waits for Python to hand it the next image.
         queue = _openvino().AsyncInferQueue(compiled, 2 * streams)
