@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 from unittest.mock import patch
 
@@ -160,8 +160,7 @@ def time_ct_stage(root: Path, images: int, steps: int, batch_size: int) -> None:
 
     def run(stage: str, steps: int) -> None:
         spec = JobSpec(**job, training={"steps": steps, "batch_size": batch_size})
-        output = root / f"{stage}-{steps}"
-        output.mkdir()
+        output = Path(mkdtemp(dir=root))
         run_stage(stage, spec, folders, output, StageContext())
         folders[stage] = output
 

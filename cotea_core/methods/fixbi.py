@@ -33,7 +33,7 @@ class NetworkPair(Network):
 
     def forward(self, inputs: Tensor) -> Output:
         own, peer = (member(inputs) for member in self.members())
-        summed = torch.logaddexp(own.logits.log_softmax(1), peer.logits.log_softmax(1))
+        summed = torch.stack([own.logits, peer.logits]).log_softmax(2).logsumexp(0)
         return Output(own.features, summed - math.log(2))
 
 

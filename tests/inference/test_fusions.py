@@ -1,0 +1,23 @@
+"""Graphs that have crashed a runtime."""
+
+import torch
+from torch.testing import assert_close
+
+from cotea_core.inference.bundle import Layers
+from cotea_core.inference.bundle_info import Runtime
+from cotea_core.inference.halves import Top
+from cotea_core.networks.architecture import Architecture
+
+
+def test_a_small_transformers_trained_blocks_compile_in_fp32_on_one_thread():
+    torch.set_num_threads(1)
+    architecture = Architecture(
+        backbone="test_vit.r160_in1k", image_size=96, trainable_blocks=3, width=128, neck="mlp"
+    )
+    layers = Layers(architecture, 4, pretrained=False)
+    for parameter in layers.parameters():
+        parameter += torch.randn_like(parameter) / 100  # Biases of zero are optimised away.
+    tokens = layers.trunk(torch.rand(1, 96, 96, 3) * 255).half()
+    runtime = Runtime(engine="openvino", device="cpu", precision="fp32", floats="fp32")
+    logits = Top(layers.top, "classification", architecture, runtime, {})(tokens.numpy())
+    assert_close(torch.tensor(logits), layers.top(tokens.float()).logits, atol=0.02, rtol=0)
