@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, product
 from typing import NamedTuple
 
+from cotea_core.data.coding import Coding
 from cotea_core.data.problems import quoted
 from cotea_core.data.splits import UNLABELLED, SplitName, field_of
 from cotea_core.data.summary import DataSummary, Duplicates, SplitSummary, Unit
@@ -39,6 +40,7 @@ def describe(
     entries: Mapping[SplitName, Sequence[Entry]],
     classes: list[str],
     *,
+    coding: Coding,
     unit: Unit,
     skipped: Mapping[SplitName, int],
     held_out: bool,
@@ -53,6 +55,7 @@ def describe(
     duplicates = list(_find_duplicates(entries))
     return DataSummary(
         classes=classes,
+        coding=coding,
         unit=unit,
         splits=splits,
         source_test_held_out=held_out,

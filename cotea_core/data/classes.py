@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cotea_core.data import limits
+from cotea_core.data.coding import Coding
 from cotea_core.data.labels import class_key, natural_order, number_of, tidy
 from cotea_core.data.listing import problem_of
 from cotea_core.data.problems import Problems, problem_at, quoted
@@ -18,6 +19,7 @@ class ClassMatch:
     classes: list[str] = field(default_factory=list)
     indices: dict[str, dict[str, int]] = field(default_factory=dict)
     """Each label, as its manifest writes it, with its place in `classes`."""
+    coding: Coding = field(default_factory=Coding)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -46,13 +48,15 @@ def match_classes(
     given: Sequence[str] | None,
     title: str,
     problems: Problems,
+    learned: Coding | None,
 ) -> ClassMatch:
     """`records` holds the labelled manifests by their fields; `title` names the class list."""
     labels = {name: _Labels(each) for name, each in records.items()}
     source = labels.get(SOURCE_FIELD, _Labels([]))
-    match = ClassMatch()
-    if given:
-        match.classes = list(given)
+    match = ClassMatch(list(given or ()))
+    if given and learned and (learned.numbers or None not in map(number_of, given)):
+        numbered = {number: given[index] for number, index in learned.numbers.items()}
+    elif given:
         # A test set must not change how the source is read.
         numbering = [source] if source.numbers else labels.values()
         numbers = {number for each in numbering for number in each.numbers.values()}
@@ -68,6 +72,9 @@ def match_classes(
         return match
 
     finder = ClassFinder(match.classes, title)
+    if source.numbers:
+        places = {number: finder.candidates(name)[0] for number, name in sorted(numbered.items())}
+        match.coding = Coding(numbers=places)
     for name, each in labels.items():
         match.indices[name] = _match_labels(each, numbered, finder, name, problems)
     return match

@@ -1,10 +1,11 @@
 """What turns decoded images into the rows that a later stage reads."""
 
+import hashlib
 from typing import Protocol
 
 import numpy as np
 
-from cotea_core.data.images import Size
+from cotea_core.data.images import LOADER_VERSION, Size
 from cotea_core.data.splits import SplitName
 
 
@@ -22,3 +23,9 @@ class Encoder(Protocol):
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """From N x height x width x 3 uint8 to N rows of any one shape and dtype."""
+
+
+def cache_key(encoder: Encoder, digest: bytes) -> bytes:
+    """`digest` is the SHA-256 of the image's file."""
+    # The content comes first: rows are visited in its order, and so then is the cache's index.
+    return digest + hashlib.sha256(f"{LOADER_VERSION}/{encoder.name}".encode()).digest()[:16]

@@ -1,6 +1,5 @@
 """From a job's manifests to arrays on disk."""
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,8 +10,7 @@ import numpy as np
 from cotea_core.data.access import DataAccess
 from cotea_core.data.cache import TrunkCache
 from cotea_core.data.census import Entry
-from cotea_core.data.encoder import Encoder
-from cotea_core.data.images import LOADER_VERSION
+from cotea_core.data.encoder import Encoder, cache_key
 from cotea_core.data.prepared import PreparedWriter
 from cotea_core.data.scan import Pixels, Request, scan_data
 from cotea_core.data.splits import SPLITS, SplitName
@@ -83,17 +81,14 @@ class _Encoding:
             if new := {digest: pixels[size] for digest, pixels in kept if digest not in rows}:
                 encoded = dict(zip(new, encoder(np.stack(list(new.values()))), strict=True))
                 if self._cache and encoder.cacheable:
-                    self._cache.put({_key(encoder, each): row for each, row in encoded.items()})
+                    self._cache.put(
+                        {cache_key(encoder, each): row for each, row in encoded.items()}
+                    )
                 rows = rows | encoded
             self._writer.append_inputs(split, name, np.stack([rows[digest] for digest, _ in kept]))
 
     def _fetch(self, encoder: Encoder, batch: Sequence[Entry]) -> Rows:
         if not (self._cache and encoder.cacheable):
             return {}
-        digests = {_key(encoder, entry.digest): entry.digest for entry in batch}
+        digests = {cache_key(encoder, entry.digest): entry.digest for entry in batch}
         return {digests[key]: row for key, row in self._cache.get(digests).items()}
-
-
-def _key(encoder: Encoder, digest: bytes) -> bytes:
-    # The content comes first: rows are visited in its order, and so then is the cache's index.
-    return digest + hashlib.sha256(f"{LOADER_VERSION}/{encoder.name}".encode()).digest()[:16]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -9,12 +10,22 @@ from cotea_core.data.access import DataAccess
 from cotea_core.data.annotators import ANNOTATORS, Annotator
 from cotea_core.data.census import UNANNOTATED, Annotation
 from cotea_core.data.classes import ClassFinder
+from cotea_core.data.coding import Coding
 from cotea_core.data.images import read_file
 from cotea_core.data.listing import Listing, read_manifest
 from cotea_core.data.manifest_spec import Manifest
 from cotea_core.data.problems import Problems, problem_at
 from cotea_core.data.splits import DATA_FIELD
 from cotea_core.errors import CoteaError
+
+
+class Model(Protocol):
+    @property
+    def task(self) -> str: ...
+    @property
+    def classes(self) -> list[str]: ...
+    @property
+    def coding(self) -> Coding | None: ...
 
 
 @dataclass(frozen=True)
@@ -37,17 +48,14 @@ class ModelData:
         return None if annotation is UNANNOTATED else self._annotator.truth(annotation)
 
 
-def check_for_model(
-    manifest: Manifest, task: str, classes: Sequence[str], access: DataAccess
-) -> None:
+def check_for_model(manifest: Manifest, model: Model, access: DataAccess) -> None:
     """Raises for what `read_for_model` would find before it opens an image or a mask."""
-    _survey(manifest, task, classes, access, Problems(), lambda: None)
+    _survey(manifest, model, access, Problems(), lambda: None)
 
 
 def read_for_model(
     manifest: Manifest,
-    task: str,
-    classes: Sequence[str],
+    model: Model,
     access: DataAccess,
     tick: Callable[[], None] = lambda: None,
 ) -> ModelData:
@@ -56,7 +64,7 @@ def read_for_model(
     An unreadable image is left for its reader to find. `tick` may raise to stop the work.
     """
     problems = Problems()
-    listing, annotator = _survey(manifest, task, classes, access, problems, tick)
+    listing, annotator = _survey(manifest, model, access, problems, tick)
     inspected = {}
     for row, record in enumerate(listing.records):
         try:
@@ -79,13 +87,13 @@ def read_for_model(
 
 def _survey(
     manifest: Manifest,
-    task: str,
-    classes: Sequence[str],
+    model: Model,
     access: DataAccess,
     problems: Problems,
     tick: Callable[[], None],
 ) -> tuple[Listing, Annotator]:
-    annotator = ANNOTATORS[task](classes, problems, "the model's classes")
+    task, classes = model.task, model.classes
+    annotator = ANNOTATORS[task](classes, problems, "the model's classes", model.coding)
     listing = read_manifest(manifest, None, classes, access, problems, tick, task=task)
     if listing:
         listing = _without_wrapper(listing, classes)

@@ -271,6 +271,7 @@ class _Scanner:
         return describe(
             entries,
             self._annotator.classes,
+            coding=self._annotator.coding,
             unit=self._annotator.unit,
             skipped={split: len(faults) for split, faults in skipped.items()},
             held_out=self._spec.source.test is None,

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from cotea_core.data.coding import Coding
 from cotea_core.data.splits import SplitName
 from cotea_core.errors import Problem
 
@@ -32,6 +33,7 @@ class Duplicates(BaseModel, frozen=True):
 
 class DataSummary(BaseModel, frozen=True):
     classes: list[str]
+    coding: Coding = Coding()
     unit: Unit = Field("images", description="What `per_class` counts.")
     splits: dict[SplitName, SplitSummary]
     source_test_held_out: bool

@@ -11,23 +11,9 @@ from cotea_core.evaluation.measurement import (
     Measurement,
     Mistake,
 )
-from cotea_core.evaluation.metrics import METRICS, Cells, Tally
-from cotea_core.presets import TaskName
+from cotea_core.evaluation.metrics import Cells, Tally
 
 _MISTAKES = 10
-
-
-def measure(
-    task: TaskName, classes: Sequence[str], pairs: Iterable[tuple[np.ndarray, np.ndarray]]
-) -> Measurement | None:
-    """From each image's truth and prediction: class indices, or masks of them of one size.
-
-    It holds one image at a time. None if nothing is labelled.
-    """
-    tally = METRICS[task](len(classes))
-    for truth, predicted in pairs:
-        tally.add(truth, predicted)
-    return summarise([tally], classes) if len(tally) else None
 
 
 def summarise(

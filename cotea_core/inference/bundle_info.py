@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from cotea_core.data.coding import Coding
 from cotea_core.errors import CoteaError
 from cotea_core.networks.architecture import Architecture
 from cotea_core.presets import TaskName
@@ -55,6 +56,7 @@ class _Versioned(BaseModel, frozen=True):
 class BundleInfo(_Versioned, frozen=True):
     task: TaskName
     classes: list[str]
+    coding: Coding = Coding()
     architecture: Architecture
     """Also fixes the preprocessing; the normalisation's constants are among the weights."""
     weights_sha256: str

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from cotea_core.data.labels import IGNORE
 from cotea_core.data.limits import MAX_CLASSES, MAX_MASK_CLASSES
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import Bundle, Layers, weights_digest
@@ -84,6 +85,9 @@ def _check_description(info: BundleInfo) -> None:
     most = MAX_MASK_CLASSES if architecture.grid else MAX_CLASSES
     if not 2 <= len(set(classes)) == len(classes) <= most:
         raise invalid_bundle("Its classes are too few, too many or repeated.")
+    places = {*range(len(classes)), *([IGNORE] if architecture.grid else [])}
+    if not places >= {*info.coding.numbers.values(), *info.coding.colours.values()}:
+        raise invalid_bundle("Its coding names a class that it lacks.")
 
 
 def _check_weights(folder: Path, layers: Layers) -> None:

@@ -13,7 +13,8 @@ from safetensors.torch import load, save
 from torch import nn
 
 from cotea_core.data.cache import TrunkCache
-from cotea_core.data.images import LOADER_VERSION, Size, load_image
+from cotea_core.data.encoder import cache_key
+from cotea_core.data.images import Size, load_image
 from cotea_core.data.splits import SplitName
 from cotea_core.inference.bundle import Bundle
 from cotea_core.inference.bundle_info import Runtime, read_bundle_info
@@ -76,7 +77,7 @@ class TrunkEncoder:
         return self._trunk(pixels)
 
     def from_files(self, contents: Sequence[bytes]) -> np.ndarray:
-        keys = [_digest(f"{LOADER_VERSION}/{self.name}/".encode(), each) for each in contents]
+        keys = [cache_key(self, _digest(each)) for each in contents]
         rows = self._cache.get(keys) if self._cache else {}
         if new := {key: each for key, each in zip(keys, contents, strict=True) if key not in rows}:
             pixels = _decode(list(new.values()), self._architecture.input_size)
@@ -154,8 +155,8 @@ def _shape(architecture: Architecture) -> str:
     return f"{grid.rows}x{grid.columns}x{grid.cell}" if grid else str(architecture.image_size)
 
 
-def _digest(*parts: bytes) -> bytes:
-    return hashlib.sha256(b"".join(parts)).digest()
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
 
 
 def _decode(contents: Sequence[bytes], size: Size) -> np.ndarray:

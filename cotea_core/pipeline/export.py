@@ -40,6 +40,7 @@ def export(stage: Stage) -> None:
         scales,
         task=stage.spec.task,
         classes=stage.prepared.data.classes,
+        coding=stage.prepared.data.summary.coding,
         architecture=architecture,
         served=served,
         provenance={

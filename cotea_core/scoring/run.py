@@ -58,9 +58,8 @@ def score_model(
     """
     progress, threads = Progress(monitor), threads or available_cores()
     predictor = Predictor(bundle, threads)
-    task, classes = predictor.info.task, predictor.info.classes
     tick = partial(progress.advance, 0)
-    data = read_for_model(manifest, task, classes, access or DataAccess(), tick)
+    data = read_for_model(manifest, predictor.info, access or DataAccess(), tick)
     Path(folder).mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder) as scratch:
         scoring = _score(predictor, data, Path(scratch), progress, threads)

@@ -9,9 +9,10 @@ from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
 from cotea_core.data.access import DataAccess
+from cotea_core.data.coding import Coding
 from cotea_core.data.filenames import is_image_name
 from cotea_core.data.images import load_image
-from cotea_core.data.labels import IGNORE, number_of
+from cotea_core.data.labels import IGNORE
 from cotea_core.data.listing import Listing, read_manifest
 from cotea_core.data.problems import Problems
 from cotea_core.data.splits import UNLABELLED
@@ -29,7 +30,8 @@ _STEPS = {
     ),
     "segmentation": (
         "1. For images/0001.jpg, draw masks/0001.png, and so on. A mask has its image's size. "
-        "Each pixel's value is its class's number, as listed below or else counted from 0. "
+        "Give each class the value listed below or, if none is, the value or colour that it has "
+        "in the source's masks. "
     ),
 }
 _LEAVING_OUT = f"Give a pixel the value {IGNORE} to leave it out.\n"
@@ -51,12 +53,13 @@ def write_sample(
     images: int = 100,
     seed: int = 0,
     classes: Sequence[str] | None = None,
+    coding: Coding | None = None,
     access: DataAccess | None = None,
     tick: Callable[[], None] = lambda: None,
 ) -> None:
     """Writes a zip. With the same seed, a larger sample starts with the smaller one.
 
-    `tick` may raise to stop the work.
+    `classes` and `coding` are the finished job's, for the notes. `tick` may raise to stop the work.
     """
     problems = Problems()
     access = access or DataAccess()
@@ -73,21 +76,19 @@ def write_sample(
         else:
             archive.mkdir("masks")
         archive.writestr(ZipInfo("originals.csv"), _table("original", originals.items()))
-        archive.writestr(ZipInfo("README.txt"), _notes(spec.task, classes or spec.classes or []))
+        notes = _notes(spec.task, classes or spec.classes or [], coding)
+        archive.writestr(ZipInfo("README.txt"), notes)
 
 
-def _notes(task: str, classes: Sequence[str]) -> str:
-    notes, values = _STEPS[task], list(range(len(classes)))
+def _notes(task: str, classes: Sequence[str], coding: Coding | None) -> str:
+    notes, lines = _STEPS[task], list(classes)
     if task == "segmentation":
-        # As masks are read: classes that are numbers are their own values, and white can be one.
-        numbers = [
-            each for each in map(number_of, classes) if each is not None and 0 <= each < 2**16
-        ]
-        values = numbers if len(numbers) == len(classes) else values
-        notes += (
-            _LEAVING_OUT if len(classes) > 2 and str(IGNORE) not in classes else _LEAVING_NONE_OUT
-        )
-    listed = "".join(f"{value}\t{name}\n" for value, name in zip(values, classes, strict=True))
+        numbers = (coding.numbers or {at: at for at in range(len(classes))}) if coding else {}
+        values = {at: value for value, at in numbers.items() if at != IGNORE}
+        is_white_free = coding and len(classes) > 2 and IGNORE not in values.values()
+        notes += _LEAVING_OUT if is_white_free else _LEAVING_NONE_OUT
+        lines = [f"{values[at]}\t{classes[at]}" for at in sorted(values)] or lines
+    listed = "".join(f"{line}\n" for line in lines)
     return notes + _ADVICE + (listed and f"\nClasses:\n{listed}")
 
 

@@ -53,11 +53,6 @@ def scan(
     return torch.cat(list(scan_chunks(function, inputs, progress, index)))
 
 
-def scan_logits(network: nn.Module, inputs: Inputs) -> Tensor:
-    with evaluating(network):
-        return scan(lambda chunk: network(chunk).logits, inputs)
-
-
 def with_statistics_of(inputs: Inputs, network: N) -> N:
     """A copy of `network` in eval mode, whose BatchNorm layers are set for `inputs`."""
     rng, copy = np.random.default_rng(0), deepcopy(network)

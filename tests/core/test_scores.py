@@ -6,10 +6,17 @@ from sklearn import metrics
 from cotea_core.data.labels import IGNORE
 from cotea_core.evaluation.agreement import Outcomes
 from cotea_core.evaluation.measurement import MATRIX_CLASSES
-from cotea_core.evaluation.metrics import Accuracy, MeanIoU
-from cotea_core.evaluation.scores import measure, summarise, weakest_classes
+from cotea_core.evaluation.metrics import METRICS, Accuracy, MeanIoU
+from cotea_core.evaluation.scores import summarise, weakest_classes
 
 CLASSES = list("abcde")
+
+
+def measure(task, classes, pairs):
+    tally = METRICS[task](len(classes))
+    for truth, predicted in pairs:
+        tally.add(truth, predicted)
+    return summarise([tally], classes) if len(tally) else None
 
 
 def noisy(truth, rng, classes, wrong=0.3):

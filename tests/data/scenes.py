@@ -1,11 +1,13 @@
 """Small segmentation sets, and masks in the forms that users save."""
 
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image
 
 from cotea_core.data.access import DataAccess
+from cotea_core.data.coding import Coding
 from cotea_core.data.validate import validate_job
 from tests.data.samples import encode, job, picture, prepare, write
 
@@ -64,6 +66,18 @@ def read_back(root, spec, split="source_train"):
 
 def dry_run(root, spec):
     return validate_job(spec, DataAccess(root), threads=1)
+
+
+def model(task, classes, coding=None):
+    return SimpleNamespace(task=task, classes=classes, coding=coding or Coding())
+
+
+def trained_on(root, values, options=None, **fields):
+    """What a model knows of a source whose masks hold these values."""
+    write_scenes(root, "source", [scene(n, values) for n in range(6)])
+    validation = dry_run(root, scene_job({"path": "source"} | (options or {}), **fields))
+    assert validation.ok, validation.problems
+    return model("segmentation", validation.summary.classes, validation.summary.coding)
 
 
 def faults(root, spec):

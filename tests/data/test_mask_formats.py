@@ -7,13 +7,11 @@ import pytest
 from pycocotools import mask as coco_tools
 
 from cotea_core.data.access import DataAccess
-from cotea_core.data.manifest_spec import ManifestOptions
 from cotea_core.data.masks.shapes import draw
 from cotea_core.data.readers.records import Drawing
-from cotea_core.data.reading_one import check_for_model, read_for_model
 from cotea_core.data.survey import survey_manifests
 from cotea_core.errors import CoteaError
-from tests.data.samples import picture, survey_warnings, write, write_classes, write_pictures
+from tests.data.samples import survey_warnings, write, write_pictures
 from tests.data.scenes import (
     dry_run,
     faults,
@@ -435,63 +433,3 @@ def test_damaged_manifests_fail_cleanly(tmp_path):
             write(tmp_path, {file: " ".join(changed)})
             outcomes.add(dry_run(tmp_path, scene_job(path)).ok)
     assert outcomes == {True, False}
-
-
-def for_model(root, manifest, task, classes):
-    data = read_for_model(manifest, task, classes, DataAccess(root))
-    truths = [data.truth(row) for row in range(len(data.names))]
-    return dict(
-        zip(data.names, [None if each is None else each.tolist() for each in truths], strict=True)
-    )
-
-
-def test_labels_are_matched_to_a_models_classes_and_may_be_missing(tmp_path):
-    def read(manifest):
-        return list(for_model(tmp_path, manifest, "classification", ["dog", "big cat"]).values())
-
-    write_pictures(tmp_path, [f"sample/images/{name}.png" for name in "cab"])
-    assert read("sample") == read("sample/images") == [None] * 3
-    rows = "image,label,was\nimages/c.png,Big_Cat,x.jpg\nimages/a.png,,y.jpg\nimages/b.png,dog,"
-    write(tmp_path, {"sample/labels.csv": rows, "bare.csv": "image,note\nsample/images/a.png,dark"})
-    assert (read("sample"), read("bare.csv")) == ([1, None, 0], [None])
-    write_classes(tmp_path, "pets", {"dog": 1})
-    assert read("pets") == [0]
-    write_classes(tmp_path, "pets", {"hen": 1})
-    with pytest.raises(CoteaError, match=r"data: .*'hen', which is not among the model's classes"):
-        check_for_model("pets", "classification", ["dog", "cat"], DataAccess(tmp_path))
-
-
-def test_masks_are_matched_to_a_models_classes_and_may_be_missing(tmp_path):
-    masks = [scene(n, (0, 255)) for n in range(2)]
-    write_scenes(tmp_path, "set", masks)
-    write(tmp_path, {"set/images/2.png": picture(2)})
-    found = for_model(tmp_path, "set", "segmentation", ["ground", "vessel"])
-    assert list(found.values()) == [*((mask // 255).tolist() for mask in masks), None]
-    data = read_for_model("set", "segmentation", ["0", "1"], DataAccess(tmp_path))
-    assert data.read_image(2) == picture(2)
-    write(tmp_path, {"set/masks/0.png": grey(scene(0, (3, 7))), "set/masks/1.png": b"no"})
-    with pytest.raises(CoteaError) as caught:
-        read_for_model("set", "segmentation", ["3", "5"], DataAccess(tmp_path))
-    assert {each.code for each in caught.value.problems} == {
-        "unknown_mask_value",
-        "unreadable_mask",
-    }
-
-
-@pytest.mark.parametrize("task", ["classification", "segmentation"])
-@pytest.mark.parametrize(
-    ("classes", "numbers", "warning"),
-    [
-        ("abcd", (0, 2), None),
-        ("1234", (2, 3), None),
-        ("abcd", (1, 4), "1 was taken as 'a'"),
-        ("abcd", (1, 3), "3 was taken as 'd'"),
-        ("1234", (0, 3), "3 was taken as '4'"),
-    ],
-)
-def test_a_guess_at_a_samples_numbering_is_told(tmp_path, task, classes, numbers, warning):
-    write_scenes(tmp_path, "set", [scene(0, numbers)])
-    items = [{"image": f"{number}.png", "label": number} for number in numbers]
-    manifest = "set" if task == "segmentation" else ManifestOptions(items=items)
-    warnings = read_for_model(manifest, task, list(classes), DataAccess(tmp_path)).warnings
-    assert [warning in each for each in warnings] == [True] * bool(warning)

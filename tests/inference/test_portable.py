@@ -158,6 +158,7 @@ def test_scales_that_fit_are_taken(trained, tmp_path):
         (lambda files, info: info.update(classes=list(map(str, range(25_001)))), "too many"),
         (lambda files, info: info.pop("classes"), "wrong at classes"),
         (lambda files, info: info["classes"].append("more"), "do not fit"),
+        (lambda files, info: info["coding"].update(numbers={1: 255}), "a class that it lacks"),
         (lambda files, info: info.update(task="segmentation"), "another task"),
         (lambda files, info: info.update(format_version=99), "Upgrade cotea"),
         (lambda files, info: info["architecture"].update(width=10**9), "do not fit"),

@@ -27,8 +27,8 @@ from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.loop import Trainer
 from cotea_core.training.method import Clock, Setup
 from cotea_core.training.progress import Progress
-from cotea_core.training.scan import scan_logits
 from tests.methods.test_stages import StopAt
+from tests.methods.toys import scan_logits
 
 CLASSES, SIZE, CPU = 3, (32, 48), torch.device("cpu")
 CNN, VIT = "test_resnet.r160_in1k", "test_vit.r160_in1k"

@@ -3,8 +3,16 @@
 import pytest
 import torch
 
-from cotea_core.training.scan import scan_logits
-from tests.methods.toys import CLASSIFIERS, CUTS, accepts, domain, toy_setup, toy_trainer, train
+from tests.methods.toys import (
+    CLASSIFIERS,
+    CUTS,
+    accepts,
+    domain,
+    scan_logits,
+    toy_setup,
+    toy_trainer,
+    train,
+)
 
 
 def methods_at(*cuts):

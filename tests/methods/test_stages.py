@@ -15,8 +15,7 @@ from cotea_core.pipeline.stage import Stage
 from cotea_core.pipeline.teachers import load_teacher
 from cotea_core.spec import JobSpec
 from cotea_core.stages import BUNDLE_FOLDER, Monitor, StageContext, Stopped
-from cotea_core.training.scan import scan_logits
-from tests.methods.toys import CLASSES, CLASSIFIERS, CUTS, SIDE, accepts, domain
+from tests.methods.toys import CLASSES, CLASSIFIERS, CUTS, SIDE, accepts, domain, scan_logits
 
 CONTEXT = StageContext(threads=1)
 # Epochs are then two steps long, so a stop after an odd step falls inside one.

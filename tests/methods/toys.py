@@ -18,6 +18,7 @@ from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.loop import Trainer
 from cotea_core.training.method import Clock, Setup
 from cotea_core.training.progress import Progress
+from cotea_core.training.scan import evaluating, scan
 
 VIT, CNN = "test_vit.r160_in1k", "test_resnet.r160_in1k"
 SIDE, CLASSES = 32, 3
@@ -102,3 +103,8 @@ def weights_after(trainer, run):
 
 def flat_gradient(module):
     return torch.cat([parameter.grad.flatten() for parameter in module.parameters()])
+
+
+def scan_logits(network, inputs):
+    with evaluating(network):
+        return scan(lambda chunk: network(chunk).logits, inputs)

@@ -19,6 +19,7 @@ from cotea_core.spec import JobSpec
 from cotea_jobs.attempt import Result
 from cotea_jobs.garbage import collect_garbage
 from cotea_jobs.views import Device
+from tests.data.scenes import trained_on
 from tests.service.calls import PNG, files_under, refusal, zipped
 from tests.service.rows import (
     add_worker,
@@ -79,6 +80,22 @@ def test_a_test_set_scores_later_as_it_did_in_the_report(stack):
         assert lines[-1]["confidence"] == pytest.approx(prediction["confidence"], abs=1e-3)
 
 
+def test_a_model_reads_numeric_labels_as_its_source_counted_them(embedded):
+    def numbered(split, classes):
+        items = [
+            {"image": str(file.relative_to(embedded.data_root)), "label": CLASSES.index(name) + 1}
+            for name in classes
+            for file in sorted((embedded.data_root / split / name).iterdir())
+        ]
+        return {"items": items}
+
+    changes = {"source": {"train": numbered("source/train", CLASSES)}, "classes": CLASSES}
+    with connect(embedded) as http:
+        model = ended(http, http.post("/jobs", json=QUICK_JOB | changes))["model"]
+        evaluation, lines, _ = evaluate(http, model, numbered("target/test", CLASSES[:1]))
+    assert ({line["truth"] for line in lines}, evaluation["warnings"]) == ({CLASSES[0]}, [])
+
+
 def test_a_sample_that_a_spreadsheet_half_filled_scores_as_it_is(embedded):
     job = embedded.first_job
     with connect(embedded) as http:
@@ -115,22 +132,33 @@ def test_a_sample_is_seeded_fair_and_gives_nothing_away(serve, open_backend, dat
 
 
 @pytest.mark.parametrize(
-    "classes", [["a", "b"], ["a", "b", "c"], ["1", "2", "3"], ["0", "9", "255"]]
+    ("values", "options", "classes", "leaves_out"),
+    [
+        ((0, 255), {}, ["a", "b"], False),
+        ((0, 1, 2), {}, ["a", "b", "c"], True),
+        ((1, 2, 3), {}, ["a", "b", "c"], True),
+        ((1, 2, 3), {}, None, True),
+        ((0, 9, 255), {"ignore_values": []}, None, False),
+        ((0, 1, 2), {"colour_map": {"0": "b", "1": "c", "2": "a"}}, None, True),
+    ],
 )
-def test_a_mask_drawn_as_the_readme_says_is_read_so(classes, data_root, tmp_path):
+def test_a_mask_drawn_as_the_readme_says_is_read_so(
+    values, options, classes, leaves_out, data_root, tmp_path
+):
+    model = trained_on(tmp_path, values, options, classes=classes)
     spec = JobSpec.model_validate(QUICK_JOB | {"task": "segmentation", "uda_method": "auto"})
-    write_sample(spec, tmp_path / "zip", 1, classes=classes, access=DataAccess(data_root))
+    write_sample(spec, tmp_path / "zip", 1, 0, model.classes, model.coding, DataAccess(data_root))
     zipfile.ZipFile(tmp_path / "zip").extractall(folder := tmp_path / "sample")
     steps, listed = (folder / "README.txt").read_text().split("Classes:\n")
     last = int(listed.splitlines()[-1].split()[0])
     mask = np.full(Image.open(folder / "images/0001.png").size[::-1], last, np.uint8)
-    expected = np.full_like(mask, len(classes) - 1)
+    expected = np.full_like(mask, len(model.classes) - 1)
     if may_leave_out := "255 to leave it out" in steps:
         mask[0] = expected[0] = 255
     Image.fromarray(mask).save(folder / "masks/0001.png")
-    data = read_for_model("sample", "segmentation", classes, DataAccess(tmp_path))
+    data = read_for_model("sample", model, DataAccess(tmp_path))
     assert (data.truth(0) == expected).all()
-    assert may_leave_out == (classes[-1] in ("c", "3"))
+    assert may_leave_out == leaves_out
 
 
 def test_a_sample_of_missing_images_gives_up(tmp_path):

@@ -21,7 +21,7 @@ def submit_evaluation(backend: Backend, spec: EvaluationSpec) -> EvaluationView:
     with backend.database.read() as session:
         model = describe_model(find_model(session, spec.model))
     with open_references(backend, [], datasets_in(spec.data)) as (access, _):
-        check_for_model(spec.data, model.task, model.classes, access)
+        check_for_model(spec.data, model, access)
     spec = spec.model_copy(update={"model": model.id})
     with backend.database.write() as session:
         return create_evaluation(session, spec)

@@ -71,6 +71,7 @@ def inspect_bundle(folder: Path) -> ModelInfo:
         precision=info.served.precision,
         task=info.task,
         classes=info.classes,
+        coding=info.coding,
         backbone=info.backbone,
         input_size=info.architecture.input_size,
         size_bytes=sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()),
@@ -81,7 +82,8 @@ def inspect_bundle(folder: Path) -> ModelInfo:
 def list_models(session: Session, limit: int, offset: int) -> Page[ModelView]:
     query = select(Model).order_by(Model.created_at.desc(), Model.id)
     models, total = page(session, query.options(selectinload(Model.aliases)), limit, offset)
-    items = [describe_model(model).model_copy(update={"provenance": None}) for model in models]
+    bulky = {"coding": None, "provenance": None}
+    items = [describe_model(model).model_copy(update=bulky) for model in models]
     return Page(items=items, total=total)
 
 

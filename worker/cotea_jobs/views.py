@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from cotea_core.data.coding import Coding
 from cotea_core.data.summary import ArchiveSummary
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.evaluation.measurement import Measurement
@@ -156,6 +157,8 @@ class DatasetView(ArchiveSummary, frozen=True):
 class ModelInfo(Headline):
     task: str
     classes: list[str]
+    coding: Coding | None = None
+    """How the source's labels or masks stood for the classes. Null in lists."""
     backbone: str
     input_size: tuple[int, int]
     """The height and width to which images are resized."""

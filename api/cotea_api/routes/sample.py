@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from cotea_api.dependencies import BackendDep, LanesDep
 from cotea_api.lanes import watching_client
 from cotea_api.transfers import ZIP, Download, answers_with, downloading
+from cotea_core.data.coding import Coding
 from cotea_core.scoring.sample import write_sample
 from cotea_core.spec import JobSpec
 from cotea_jobs.jobs import JOBS
@@ -35,10 +36,11 @@ async def download_sample(
     def pack(tick: Callable[[], None]) -> tuple[Path, str]:
         with backend.database.read() as session:
             documents = JOBS.find(session, job_id).documents
-            stored_spec, classes = documents.spec, (documents.report or {}).get("classes")
+            stored_spec, report = documents.spec, documents.report or {}
+        coding = Coding.model_validate(report["data"].get("coding", {})) if report else None
         spec, file = JobSpec.model_validate(stored_spec), download.new_file()
         with open_references(backend, [], datasets_in(spec.target.train)) as (access, _):
-            write_sample(spec, file, images, seed, classes, access, tick)
+            write_sample(spec, file, images, seed, report.get("classes"), coding, access, tick)
         return file, f"{job_id}-sample.zip"
 
     with watching_client(request) as stop_if_unwanted:

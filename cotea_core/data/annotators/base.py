@@ -8,6 +8,7 @@ import numpy as np
 
 from cotea_core.data.access import Area
 from cotea_core.data.census import Annotation, Entry
+from cotea_core.data.coding import Coding
 from cotea_core.data.listing import Listing
 from cotea_core.data.masks.stored import MaskFacts
 from cotea_core.data.prepared import PreparedWriter
@@ -38,11 +39,22 @@ class Annotator(ABC):
     share: ClassVar[float]
     """About how much of an image's time goes to opening its annotation once."""
 
-    def __init__(self, given: Sequence[str] | None, problems: Problems, title: str) -> None:
-        """`given` is the class list, if there is one already, and `title` its name in messages."""
+    def __init__(
+        self,
+        given: Sequence[str] | None,
+        problems: Problems,
+        title: str,
+        learned: Coding | None = None,
+    ) -> None:
+        """`given` is the class list, if there is one already, and `title` its name in messages.
+
+        With a model's coding as `learned`, a manifest is read as its job would read a test set.
+        """
         self.classes = list(given or ())
         """Empty while only the masks can tell."""
+        self.coding = Coding()
         self.warnings: list[str] = []
+        self._learned = learned
         self._given = given
         self._title = title
         self._problems = problems

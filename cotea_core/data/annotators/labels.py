@@ -50,8 +50,9 @@ class LabelAnnotator(Annotator):
 
     def survey(self, listings: Listings) -> None:
         records = {field: listing.records for field, listing in listings.items()}
-        match = match_classes(records, self._given, self._title, self._problems)
+        match = match_classes(records, self._given, self._title, self._problems, self._learned)
         self.classes, self.warnings, self.indices = match.classes, match.warnings, match.indices
+        self.coding = match.coding
 
     def annotate(self, field: str, inspected: Sequence[Inspected]) -> list[Annotation]:
         annotations: dict[str | None, Annotation] = {

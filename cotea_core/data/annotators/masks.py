@@ -71,7 +71,7 @@ class MaskAnnotator(Annotator):
                 title = f"the classes of {source.legend.title}"
         self._matcher: MaskClasses | None = None
         if self._check_classes() if self.classes else SOURCE_FIELD in listings:
-            self._matcher = MaskClasses(self.classes, bool(self._given), title)
+            self._matcher = MaskClasses(self.classes, bool(self._given), title, self._learned)
 
     def inspect(self, record: Record, area: Area, image: bytes | None) -> Inspected:
         if record.mask is None:
@@ -134,7 +134,7 @@ class MaskAnnotator(Annotator):
         except CoteaError as error:
             self._problems.add(field, error.problems)
             return {}
-        self.classes = matcher.classes
+        self.classes, self.coding = matcher.classes, matcher.coding
         if inferring and not self._check_classes():
             self._matcher = None
             return {}

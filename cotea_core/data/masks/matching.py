@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cotea_core.data.classes import ClassFinder, first_number
+from cotea_core.data.coding import Coding
 from cotea_core.data.labels import IGNORE, class_key, number_of
 from cotea_core.data.masks.legend import VOID, Legend, colour_text, grey
 from cotea_core.data.masks.stored import MaskFacts
@@ -37,20 +38,23 @@ class Matched(NamedTuple):
 class MaskClasses:
     """Learns from the first manifest how masks name classes. Later ones change nothing."""
 
-    def __init__(self, classes: Sequence[str], given: bool, title: str) -> None:
-        """With no `classes`, the first manifest's values become the classes."""
+    def __init__(
+        self, classes: Sequence[str], given: bool, title: str, learned: Coding | None
+    ) -> None:
+        """With no `classes`, the first manifest's values become the classes.
+
+        `learned` is the `coding` of an earlier job, whose source then counts as the first.
+        """
         self.classes = list(classes)
         self._given = given
         self._title = title
-        self._first: Legend | None = None
-        self._by_value: dict[int, int] = {}
-        self._by_colour: dict[int, int] = {}
-        self._ignores_white = False
+        self._is_first = learned is None
+        self.coding = learned or Coding()
 
     def match(self, masks: Masks, legend: Legend) -> Matched:
         """Raises for a fault that spoils all the masks."""
         if self._has_known_colours(masks.values(), legend):
-            known = self._by_colour
+            known = self.coding.colours
             return Matched({n: [known[c] for c in m.colours] for n, m in masks.items()}, [], [])
         values = self._values(masks, legend)
         warnings: list[str] = []
@@ -59,16 +63,17 @@ class MaskClasses:
             self.classes = [str(value) for value in sorted(present)]
             if present and max(present) - min(present) >= len(present):
                 warnings.append(f"Each mask value became a class: {_some(self.classes, 20)}.")
-        if self._first is None:
-            self._by_value = self._number(present, legend, warnings)
-        table = self._table(legend, present) | {VOID: IGNORE}
+        numbers = self.coding.numbers
+        if self._is_first or (self._given and not numbers):
+            numbers = self._number(present, legend, warnings)
+        table = self._table(legend, present, numbers) | {VOID: IGNORE}
         indices = {
             name: [table[value] for value in each if value is not None]
             for name, each in values.items()
             if all(value in table for value in each)
         }
-        if self._first is None:
-            self._learn(masks, legend, table, indices)
+        if self._is_first:
+            self._learn(masks, legend, numbers, table, indices)
         problems = [
             self._unknown(name, masks[name], legend, values[name], table)
             for name in masks
@@ -87,21 +92,22 @@ class MaskClasses:
         values = stored_values(masks, legend)
         if legend.ignored is None:
             self._check_white(present_values(values), next(iter(masks)))
-            if two_classes and self._first is None:
+            if two_classes and (self._is_first or not self.coding.ignores_white):
                 refuse_stray_values(masks, values)
         return settle_white(values, legend, two_classes)
 
     def _check_white(self, present: set[int], example: str) -> None:
         """Refuses masks of only 0 and 255 where that could mean either thing."""
         if not is_black_and_white(present):
-            self._ignores_white |= self._first is None and bool(present & WHITES)
-        elif self._ignores_white and len(self.classes) == 2:
+            if self._is_first and present & WHITES:
+                self.coding = Coding(ignores_white=True)
+        elif self.coding.ignores_white and len(self.classes) == 2:
             cause = (
                 "The masks hold only 0 and 255, which in the source marks pixels to ignore. "
                 "Set `ignore_values`: to [255] if it does here too, or to [] if it is a class."
             )
             raise error_at("ambiguous_mask", cause, example)
-        elif not self._ignores_white and len(self.classes) > 2:
+        elif not self.coding.ignores_white and len(self.classes) > 2:
             cause = (
                 f"The masks hold only 0 and 255, as for two classes, but {self._title} are "
                 f"{quoted(self.classes)}. List two `classes`, or give each value its class with "
@@ -111,14 +117,15 @@ class MaskClasses:
 
     def _has_known_colours(self, masks: Collection[MaskFacts], legend: Legend) -> bool:
         """Colours outlast the renumbering of a palette, and need their map only once."""
-        if self._first is None or legend.colours or legend.exhaustive:
+        if self._is_first or legend.colours or legend.exhaustive:
             return False
+        known = self.coding.colours.keys()
         if any(mask.kind == "colours" for mask in masks):
-            return all(self._by_colour.keys() >= set(mask.colours) for mask in masks)
+            return all(known >= set(mask.colours) for mask in masks)
         return (
-            legend.ignored in (None, self._first.ignored)
-            and (self._first.exhaustive or any(mask.trimmed for mask in masks))
-            and all(len(self._by_colour.keys() & mask.colours) == len(mask.codes) for mask in masks)
+            legend.ignored in (None, self.coding.ignore_values)
+            and (self.coding.from_colour_map or any(mask.trimmed for mask in masks))
+            and all(len(known & mask.colours) == len(mask.codes) for mask in masks)
         )
 
     def _number(self, present: set[int], legend: Legend, warnings: list[str]) -> dict[int, int]:
@@ -134,7 +141,7 @@ class MaskClasses:
             return {number: index for index, number in enumerate(numbers) if number is not None}
         return dict(enumerate(range(len(self.classes)), 0 if legend.names else first))
 
-    def _table(self, legend: Legend, present: set[int]) -> dict[int, int]:
+    def _table(self, legend: Legend, present: set[int], numbers: dict[int, int]) -> dict[int, int]:
         finder = ClassFinder(self.classes, self._title)
         named = {
             value: found[0]
@@ -144,21 +151,26 @@ class MaskClasses:
         renamed = (
             legend.renamable
             and not present <= named.keys()
-            and all(self._by_value.get(value) == index for value, index in named.items())
+            and all(numbers.get(value) == index for value, index in named.items())
             # A file's names vouch for no number that they lack.
-            and (self._given or self._first is not None)
+            and (self._given or not self._is_first)
         )
-        return dict(self._by_value) if renamed or not legend.names else named
+        return numbers if renamed or not legend.names else named
 
     def _learn(
-        self, masks: Masks, legend: Legend, table: dict[int, int], indices: dict[str, list[int]]
+        self,
+        masks: Masks,
+        legend: Legend,
+        numbers: dict[int, int],
+        table: dict[int, int],
+        indices: dict[str, list[int]],
     ) -> None:
-        self._first = legend
-        self._ignores_white |= not WHITES.isdisjoint(legend.ignored or ())
         if legend.renamable:
-            self._by_value = {value: index for value, index in table.items() if value != VOID}
+            numbers = {value: index for value, index in table.items() if value != VOID}
+        elif legend.exhaustive and set(legend.recoded.values()) - {VOID}:
+            numbers = {code: table[to] for code, to in legend.recoded.items() if to in table}
         elif legend.exhaustive and legend.names and not self._given:
-            self._by_value = {}  # A colour map puts its classes in no order.
+            numbers = {}  # A colour map puts its classes in no order.
         pairs = {
             pair
             for name, each in indices.items()
@@ -169,8 +181,14 @@ class MaskClasses:
         if legend.exhaustive:
             listed |= {grey(code): value for code, value in legend.recoded.items() if code < 256}
         pairs |= {(colour, table[value]) for colour, value in listed.items() if value in table}
-        if len(dict(pairs)) == len(pairs):
-            self._by_colour = dict(pairs)
+        self._is_first = False
+        self.coding = Coding(
+            numbers=numbers,
+            colours=dict(sorted(pairs)) if len(dict(pairs)) == len(pairs) else {},
+            from_colour_map=legend.exhaustive,
+            ignore_values=legend.ignored,
+            ignores_white=self.coding.ignores_white or bool(WHITES & set(legend.ignored or ())),
+        )
 
     def _unknown(
         self,

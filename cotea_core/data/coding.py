@@ -1,0 +1,13 @@
+"""How a source's files stood for its classes, which a model keeps for labels that come later."""
+
+from pydantic import BaseModel, Field
+
+
+class Coding(BaseModel, frozen=True):
+    """A class is given by its place among the classes. In a mask, 255 stands for none."""
+
+    numbers: dict[int, int] = Field({}, description="The class of each label or mask number.")
+    colours: dict[int, int] = Field({}, description="The class of each mask colour, as 0xRRGGBB.")
+    from_colour_map: bool = False
+    ignore_values: frozenset[int] | None = None
+    ignores_white: bool = Field(False, description="Whether 255 marked pixels to ignore.")
