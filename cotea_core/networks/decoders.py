@@ -19,12 +19,17 @@ class Aspp(nn.Module):
         self.cell = cell
         branches = [nn.Conv2d(width, classes, 3, padding=r, dilation=r) for r in _ASPP_RATES]
         for branch in branches:
-            nn.init.normal_(branch.weight, std=0.01)
+            # Taps that reach beyond the training windows never learn, and must add no noise later.
+            nn.init.zeros_(branch.weight)
+            nn.init.normal_(branch.weight[:, :, 1, 1], std=0.01)
         self.branches = nn.ModuleList(branches)
 
     def forward(self, features: Tensor) -> Tensor:
         logits = torch.stack([branch(features) for branch in self.branches]).float().sum(0)
-        return F.interpolate(logits.contiguous(), scale_factor=self.cell, mode="bilinear")
+        # A ResNet centres each feature on its cell's first pixel, not on the cell's middle.
+        size = [side * self.cell + 1 for side in logits.shape[2:]]
+        corners = F.pad(logits.contiguous(), (0, 1, 0, 1), mode="replicate")
+        return F.interpolate(corners, size, mode="bilinear", align_corners=True)[..., :-1, :-1]
 
 
 def local_contrast(pixels: Tensor, cell: int) -> Tensor:

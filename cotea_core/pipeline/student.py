@@ -1,5 +1,7 @@
 """The `student` stage."""
 
+from functools import partial
+
 from cotea_core.methods.catalog import STUDENT_METHODS
 from cotea_core.methods.lookup import look_up
 from cotea_core.methods.students import Student, Teachers
@@ -8,6 +10,7 @@ from cotea_core.pipeline.stage import Stage
 from cotea_core.pipeline.teachers import load_teacher
 from cotea_core.pipeline.teaching import cached_teacher, live_teacher
 from cotea_core.training.method import Setup, Teacher
+from cotea_core.training.scan import settle_on_whole_images
 
 
 def student(stage: Stage) -> None:
@@ -30,6 +33,8 @@ def student(stage: Stage) -> None:
 
     training, scanning = stage.split_progress("student")
     method = trainer.train(name, build, setup.data, training)
+    if trainer.recipe.crop:
+        settle_on_whole_images(method.network, setup.data.calling(partial(scanning.advance, 0)))
     notes = ModelNotes(method=name, params=params.model_dump(), curves=trainer.curves)
     stage.write_model("student", method.network, notes, scanning)
 

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from cotea_core.training.batches import Inputs
+from cotea_core.training.batches import Inputs, TrainingData
 from cotea_core.training.progress import Progress
 
 N = TypeVar("N", bound=nn.Module)
 
 _STATISTICS_BATCHES = (8, 32)
+_WHOLE_PAIRS = 16
 
 
 @contextmanager
@@ -59,3 +60,13 @@ def with_statistics_of(inputs: Inputs, network: N) -> N:
     batches = rng.integers(len(inputs), size=_STATISTICS_BATCHES)
     update_bn((inputs.augmented(index, rng) for index in batches), copy)
     return copy.eval()
+
+
+def settle_on_whole_images(network: nn.Module, data: TrainingData) -> None:
+    """Sets BatchNorm for both domains as they are served. Windows are largely padded border."""
+    rng = np.random.default_rng(0)
+    source, target = (
+        each.plain(np.resize(rng.permutation(len(each)), _WHOLE_PAIRS))
+        for each in (data.source, data.target)
+    )
+    update_bn(map(torch.cat, zip(source, target, strict=True)), network)

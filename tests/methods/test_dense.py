@@ -17,6 +17,7 @@ from cotea_core.methods.lookup import look_up, train_teacher
 from cotea_core.methods.students import KdCt
 from cotea_core.networks.backbones import cut_backbone
 from cotea_core.networks.cells import pack_cells, unpack_cells
+from cotea_core.networks.decoders import Aspp
 from cotea_core.networks.dense_backbones import fit_dense_backbone
 from cotea_core.presets import PRESETS
 from cotea_core.stages import StageContext, Stopped
@@ -27,6 +28,7 @@ from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.loop import Trainer
 from cotea_core.training.method import Clock, Setup
 from cotea_core.training.progress import Progress
+from cotea_core.training.scan import settle_on_whole_images
 from tests.methods.test_stages import StopAt
 from tests.methods.toys import scan_logits
 
@@ -76,7 +78,10 @@ def a_batch(setup):
 
 @pytest.mark.parametrize("cut", CUTS)
 def test_every_cut_learns_full_size_masks(cut):
-    setup, recipe = dense_setup(cut, steps=30, learning_rate=0.05 if cut == "deeplab" else 0.01)
+    # DeepLabv2 has no branch for the pixels, and must learn these tiny blocks by heart.
+    by_heart = {"steps": 60, "learning_rate": 0.02, "crop": None, "flip": False}
+    quick = {"steps": 30, "learning_rate": 0.01}
+    setup, recipe = dense_setup(cut, **(by_heart if cut == "deeplab" else quick))
     method = train_teacher(
         "auto", {}, setup, Trainer(recipe, 0, Checkpoints(StageContext())), Progress()
     )
@@ -146,6 +151,34 @@ def test_deeplab_is_dilated_with_four_branches_and_frozen_batch_norm():
         } == {dilation}
     assert resnet.bn1.weight.grad is None
     assert resnet.bn1.running_mean.any()
+
+
+def test_deeplabs_logits_peak_where_their_features_look():
+    head, features = Aspp(1, 8, 1), torch.zeros(1, 1, 4, 6)
+    features[..., 2, 3] = 1
+    logits = (head(features) - head(features * 0)).abs()[0, 0]
+    assert (logits == logits.max()).nonzero().tolist() == [[16, 24]]
+
+
+def test_taps_beyond_every_window_add_nothing():
+    setup, recipe = dense_setup("deeplab")
+    trainer = Trainer(recipe, 0, Checkpoints(StageContext()))
+    for branch in train_teacher("auto", {}, setup, trainer, Progress()).network.head.branches:
+        assert branch.weight.abs().sum((0, 1)).nonzero().tolist() == [[1, 1]]
+
+
+def test_batch_norm_settles_on_whole_images_of_both_domains():
+    setup, _ = dense_setup("deeplab")
+    setup.data.target.rows[:] = setup.data.target.rows[0] / 4
+    network, seen = setup.new_network().eval(), []
+    norm = next(each for each in network.modules() if isinstance(each, torch.nn.BatchNorm2d))
+    with norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].float())):
+        for domain in (setup.data.source, setup.data.target):
+            scan_logits(network, domain)
+    settle_on_whole_images(network, setup.data)
+    source, target = (torch.cat(each).mean((0, 2, 3)) for each in (seen[:4], seen[4:]))
+    assert_close(norm.running_mean, (source + target) / 2, atol=0.01, rtol=0.01)
+    assert not network.training
 
 
 def test_loss_is_cross_entropy_over_labelled_pixels_and_zero_without_any():
