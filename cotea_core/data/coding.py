@@ -9,5 +9,8 @@ class Coding(BaseModel, frozen=True):
     numbers: dict[int, int] = Field({}, description="The class of each label or mask number.")
     colours: dict[int, int] = Field({}, description="The class of each mask colour, as 0xRRGGBB.")
     from_colour_map: bool = False
+    mapped: dict[int, int] | None = Field(
+        None, description="The class of each number that a `colour_map` gives, if not `numbers`."
+    )
     ignore_values: frozenset[int] | None = None
     ignores_white: bool = Field(False, description="Whether 255 marked pixels to ignore.")

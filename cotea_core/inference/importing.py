@@ -86,7 +86,8 @@ def _check_description(info: BundleInfo) -> None:
     if not 2 <= len(set(classes)) == len(classes) <= most:
         raise invalid_bundle("Its classes are too few, too many or repeated.")
     places = {*range(len(classes)), *([IGNORE] if architecture.grid else [])}
-    if not places >= {*info.coding.numbers.values(), *info.coding.colours.values()}:
+    tables = (info.coding.numbers, info.coding.colours, info.coding.mapped or {})
+    if not all(places.issuperset(table.values()) for table in tables):
         raise invalid_bundle("Its coding names a class that it lacks.")
 
 

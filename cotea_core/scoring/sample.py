@@ -12,39 +12,16 @@ from cotea_core.data.access import DataAccess
 from cotea_core.data.coding import Coding
 from cotea_core.data.filenames import is_image_name
 from cotea_core.data.images import load_image
-from cotea_core.data.labels import IGNORE
 from cotea_core.data.listing import Listing, read_manifest
 from cotea_core.data.problems import Problems
 from cotea_core.data.splits import UNLABELLED
 from cotea_core.errors import CoteaError
+from cotea_core.scoring.notes import labelling_notes
 from cotea_core.scoring.spreadsheet import ENCODING, Sheet
 from cotea_core.spec import JobSpec
 
 MAX_SAMPLE_BYTES = 4 * 2**30
 _MOST_FAILURES_IN_A_ROW = 200
-
-_STEPS = {
-    "classification": (
-        "1. Open labels.csv. For each image, write its class in the `label` column, as the job "
-        "spells it. Save the file as CSV, under the same name.\n"
-    ),
-    "segmentation": (
-        "1. For images/0001.jpg, draw masks/0001.png, and so on. A mask has its image's size. "
-        "Give each class the value listed below or, if none is, the value or colour that it has "
-        "in the source's masks. "
-    ),
-}
-_LEAVING_OUT = f"Give a pixel the value {IGNORE} to leave it out.\n"
-_LEAVING_NONE_OUT = (
-    f"Do not use {IGNORE} to leave pixels out, unless you then score with "
-    f'"ignore_values": [{IGNORE}]: it could be read as a class.\n'
-)
-_ADVICE = (
-    "2. Zip this folder, upload it, and score a model on the upload.\n\n"
-    "The images are in random order, so you may stop at any point. Do not skip the hard ones: "
-    "the score would come out too high. originals.csv has the images' own names, which may give "
-    "their classes away: open it only afterwards.\n"
-)
 
 
 def write_sample(
@@ -76,20 +53,8 @@ def write_sample(
         else:
             archive.mkdir("masks")
         archive.writestr(ZipInfo("originals.csv"), _table("original", originals.items()))
-        notes = _notes(spec.task, classes or spec.classes or [], coding)
+        notes = labelling_notes(spec.task, classes or spec.classes or [], coding)
         archive.writestr(ZipInfo("README.txt"), notes)
-
-
-def _notes(task: str, classes: Sequence[str], coding: Coding | None) -> str:
-    notes, lines = _STEPS[task], list(classes)
-    if task == "segmentation":
-        numbers = (coding.numbers or {at: at for at in range(len(classes))}) if coding else {}
-        values = {at: value for value, at in numbers.items() if at != IGNORE}
-        is_white_free = coding and len(classes) > 2 and IGNORE not in values.values()
-        notes += _LEAVING_OUT if is_white_free else _LEAVING_NONE_OUT
-        lines = [f"{values[at]}\t{classes[at]}" for at in sorted(values)] or lines
-    listed = "".join(f"{line}\n" for line in lines)
-    return notes + _ADVICE + (listed and f"\nClasses:\n{listed}")
 
 
 def _in_random_order(

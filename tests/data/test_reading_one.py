@@ -13,6 +13,7 @@ from tests.data.scenes import (
     dry_run,
     grey,
     model,
+    read_back,
     scene,
     scene_job,
     trained_on,
@@ -133,3 +134,29 @@ def test_white_that_the_source_ignored_does_not_become_a_class(tmp_path):
     write_scenes(tmp_path, "later", [scene(0, (0, 255))])
     with pytest.raises(CoteaError, match="in the source marks pixels to ignore"):
         truths(tmp_path, "later", trained)
+
+
+@pytest.mark.parametrize(
+    ("colour_map", "classes"),
+    [
+        ({0: 2, 1: 1, 2: 0}, None),
+        ({0: 0, 1: 0, 2: 1, 3: 2}, ["a", "b", "c"]),
+        ({0: 0, 255: 1}, None),
+    ],
+)
+def test_a_map_that_is_repeated_is_applied_once(tmp_path, colour_map, classes):
+    options = {"colour_map": {str(value): to for value, to in colour_map.items()}}
+    trained = trained_on(tmp_path, list(colour_map), options, classes=classes)
+    write_scenes(tmp_path, "later", [scene(0, list(colour_map))])
+    expected = [scene(0, list(colour_map.values())).tolist()]
+    later = {"path": "later"} | options
+    assert truths(tmp_path, ManifestOptions(**later), trained) == expected
+    assert truths(tmp_path, "later", trained) == expected
+    spec = scene_job({"path": "source"} | options, target_test=later, classes=classes)
+    assert list(read_back(tmp_path, spec, "target_test")[1].values()) == expected
+
+
+def test_a_class_that_the_source_ignored_is_not_scored(tmp_path):
+    trained = trained_on(tmp_path, (0, 1, 2), {"ignore_values": [0]}, classes=["void", "a", "b"])
+    write_scenes(tmp_path, "later", [scene(0, (0, 1, 2))])
+    assert truths(tmp_path, "later", trained) == [scene(0, (255, 1, 2)).tolist()]

@@ -11,7 +11,6 @@ import pytest
 from PIL import Image
 
 from cotea_core.data.access import DataAccess
-from cotea_core.data.reading_one import read_for_model
 from cotea_core.errors import CoteaError
 from cotea_core.scoring.sample import write_sample
 from cotea_core.scoring.spreadsheet import as_text
@@ -19,7 +18,6 @@ from cotea_core.spec import JobSpec
 from cotea_jobs.attempt import Result
 from cotea_jobs.garbage import collect_garbage
 from cotea_jobs.views import Device
-from tests.data.scenes import trained_on
 from tests.service.calls import PNG, files_under, refusal, zipped
 from tests.service.rows import (
     add_worker,
@@ -129,36 +127,6 @@ def test_a_sample_is_seeded_fair_and_gives_nothing_away(serve, open_backend, dat
     assert draw(5, 0) == draw(100, 0)[:5] != draw(5, 1)
     assert {name for seed in range(20) for name in draw(8, seed)} == set(everything)
     assert refusal(http.get(f"/jobs/{job_id}/sample?images=0")) == (422, "invalid_request")
-
-
-@pytest.mark.parametrize(
-    ("values", "options", "classes", "leaves_out"),
-    [
-        ((0, 255), {}, ["a", "b"], False),
-        ((0, 1, 2), {}, ["a", "b", "c"], True),
-        ((1, 2, 3), {}, ["a", "b", "c"], True),
-        ((1, 2, 3), {}, None, True),
-        ((0, 9, 255), {"ignore_values": []}, None, False),
-        ((0, 1, 2), {"colour_map": {"0": "b", "1": "c", "2": "a"}}, None, True),
-    ],
-)
-def test_a_mask_drawn_as_the_readme_says_is_read_so(
-    values, options, classes, leaves_out, data_root, tmp_path
-):
-    model = trained_on(tmp_path, values, options, classes=classes)
-    spec = JobSpec.model_validate(QUICK_JOB | {"task": "segmentation", "uda_method": "auto"})
-    write_sample(spec, tmp_path / "zip", 1, 0, model.classes, model.coding, DataAccess(data_root))
-    zipfile.ZipFile(tmp_path / "zip").extractall(folder := tmp_path / "sample")
-    steps, listed = (folder / "README.txt").read_text().split("Classes:\n")
-    last = int(listed.splitlines()[-1].split()[0])
-    mask = np.full(Image.open(folder / "images/0001.png").size[::-1], last, np.uint8)
-    expected = np.full_like(mask, len(model.classes) - 1)
-    if may_leave_out := "255 to leave it out" in steps:
-        mask[0] = expected[0] = 255
-    Image.fromarray(mask).save(folder / "masks/0001.png")
-    data = read_for_model("sample", model, DataAccess(tmp_path))
-    assert (data.truth(0) == expected).all()
-    assert may_leave_out == leaves_out
 
 
 def test_a_sample_of_missing_images_gives_up(tmp_path):

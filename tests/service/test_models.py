@@ -36,7 +36,7 @@ def test_an_imported_model_is_the_same_model(embedded, bundle, serve, open_backe
     report = embedded.client.report(embedded.first_job.id)
     assert model["scores"] == report.scores.student.model_dump()
     assert (model["provenance"]["metric"], embedded.first_job.metric) == ("accuracy", "accuracy")
-    assert http.get("/models").json()["items"] == [model | {"provenance": None}]
+    assert http.get("/models").json()["items"] == [model | {"coding": None, "provenance": None}]
     assert model["size_bytes"] == pytest.approx(len(bundle), abs=1000)
     assert http.get("/models/default/bundle").content == bundle
     image = (data_root / "target/test/red/5.png").read_bytes()

@@ -64,6 +64,8 @@ class MaskClasses:
             if present and max(present) - min(present) >= len(present):
                 warnings.append(f"Each mask value became a class: {_some(self.classes, 20)}.")
         numbers = self.coding.numbers
+        if legend.exhaustive and self.coding.mapped is not None:
+            numbers = self.coding.mapped
         if self._is_first or (self._given and not numbers):
             numbers = self._number(present, legend, warnings)
         table = self._table(legend, present, numbers) | {VOID: IGNORE}
@@ -85,6 +87,10 @@ class MaskClasses:
         two_classes = len(self.classes) in (0, 2)
         if legend.exhaustive:
             return settle_white(stored_values(masks, legend), legend, two_classes=False)
+        whites = [each for each in WHITES if self.coding.numbers.get(each, IGNORE) != IGNORE]
+        if whites and not legend.names:  # They were classes in the source.
+            named = replace(legend, names=dict.fromkeys(whites, ""))
+            return settle_white(stored_values(masks, legend), named, two_classes=False)
         if legend.ignored is None and "255" in self.classes:
             legend = replace(legend, ignored=frozenset())
         if two_classes:
@@ -167,10 +173,13 @@ class MaskClasses:
     ) -> None:
         if legend.renamable:
             numbers = {value: index for value, index in table.items() if value != VOID}
-        elif legend.exhaustive and set(legend.recoded.values()) - {VOID}:
-            numbers = {code: table[to] for code, to in legend.recoded.items() if to in table}
         elif legend.exhaustive and legend.names and not self._given:
             numbers = {}  # A colour map puts its classes in no order.
+        numbers = numbers | dict.fromkeys(numbers.keys() & (legend.ignored or ()), IGNORE)
+        mapped = None
+        if legend.exhaustive and set(legend.recoded.values()) - {VOID}:
+            mapped = numbers
+            numbers = {code: table[to] for code, to in legend.recoded.items() if to in table}
         pairs = {
             pair
             for name, each in indices.items()
@@ -186,6 +195,7 @@ class MaskClasses:
             numbers=numbers,
             colours=dict(sorted(pairs)) if len(dict(pairs)) == len(pairs) else {},
             from_colour_map=legend.exhaustive,
+            mapped=mapped,
             ignore_values=legend.ignored,
             ignores_white=self.coding.ignores_white or bool(WHITES & set(legend.ignored or ())),
         )
