@@ -34,7 +34,8 @@ def student(stage: Stage) -> None:
     training, scanning = stage.split_progress("student")
     method = trainer.train(name, build, setup.data, training)
     if trainer.recipe.crop:
-        settle_on_whole_images(method.network, setup.data.calling(partial(scanning.advance, 0)))
+        data = setup.data.calling(partial(scanning.advance, 0))
+        settle_on_whole_images(method.network.get_submodule("body"), data)
     notes = ModelNotes(method=name, params=params.model_dump(), curves=trainer.curves)
     stage.write_model("student", method.network, notes, scanning)
 

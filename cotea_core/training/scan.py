@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from cotea_core.hardware import mixed_precision
-from cotea_core.networks.network import Network
 from cotea_core.training.batches import Inputs, TrainingData
 from cotea_core.training.progress import Progress
 
@@ -64,12 +63,12 @@ def with_statistics_of(inputs: Inputs, network: N) -> N:
     return copy.eval()
 
 
-def settle_on_whole_images(network: Network, data: TrainingData) -> None:
+def settle_on_whole_images(body: nn.Module, data: TrainingData) -> None:
     """Sets BatchNorm for both domains as they are served. Windows are largely padded border."""
     rng = np.random.default_rng(0)
     source, target = (
         each.plain(np.resize(rng.permutation(len(each)), _WHOLE_PAIRS))
         for each in (data.source, data.target)
     )
-    with mixed_precision(next(network.parameters()).device):
-        update_bn(map(torch.cat, zip(source, target, strict=True)), network.body)
+    with mixed_precision(next(body.parameters()).device):
+        update_bn(map(torch.cat, zip(source, target, strict=True)), body)

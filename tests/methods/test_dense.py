@@ -175,10 +175,10 @@ def test_batch_norm_settles_on_whole_images_of_both_domains():
     with norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].float())):
         for domain in (setup.data.source, setup.data.target):
             scan_logits(network, domain)
-    settle_on_whole_images(network, setup.data)
+    settle_on_whole_images(network.body, setup.data)
     source, target = (torch.cat(each).mean((0, 2, 3)) for each in (seen[:4], seen[4:]))
     assert_close(norm.running_mean, (source + target) / 2, atol=0.01, rtol=0.01)
-    assert not network.training
+    assert not norm.training
 
 
 def test_loss_is_cross_entropy_over_labelled_pixels_and_zero_without_any():
