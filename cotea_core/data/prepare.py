@@ -12,7 +12,7 @@ from cotea_core.data.cache import TrunkCache
 from cotea_core.data.census import Entry
 from cotea_core.data.encoder import Encoder, cache_key
 from cotea_core.data.prepared import PreparedWriter
-from cotea_core.data.scan import Pixels, Request, scan_data
+from cotea_core.data.scan import Pixels, Preview, Request, scan_data
 from cotea_core.data.splits import SPLITS, SplitName
 from cotea_core.spec import JobSpec
 
@@ -29,6 +29,7 @@ def prepare_data(
     cache: TrunkCache | None,
     threads: int,
     progress: Callable[[float], None],
+    preview: Preview | None = None,
 ) -> None:
     """Fills `output` for `PreparedData`, or raises one `CoteaError` with every problem.
 
@@ -37,7 +38,7 @@ def prepare_data(
     writer = PreparedWriter(output)
     request = _Encoding(encoders, cache, writer).request
     pixels = max(math.prod(encoder.size(split)) for encoder in encoders for split in SPLITS)
-    scan = scan_data(spec, access, request, threads, progress, writer, pixels)
+    scan = scan_data(spec, access, request, threads, progress, writer, pixels, preview)
     scan.problems.raise_if_any()
     writer.finish(scan.summary)
 

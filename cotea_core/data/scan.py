@@ -4,6 +4,7 @@ import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +17,7 @@ from cotea_core.data.images import Size, load_sizes, read_file
 from cotea_core.data.prepared import PreparedWriter
 from cotea_core.data.problems import Problems, problem_at, quoted
 from cotea_core.data.readers.records import Record
-from cotea_core.data.splits import SPLITS, UNLABELLED, SplitName, field_of
+from cotea_core.data.splits import SPLITS, TRAINING_SPLITS, UNLABELLED, SplitName, field_of
 from cotea_core.data.summary import DataSummary
 from cotea_core.data.survey import survey_manifests
 from cotea_core.errors import CoteaError, Problem
@@ -26,6 +27,7 @@ BATCH_SIZE = 32
 _SMALLEST_BATCH = 4
 _BATCH_PIXELS = BATCH_SIZE * 512 * 512
 _HASHING_SHARE = 0.05
+_GLANCE = (16, 16)
 
 Result = TypeVar("Result")
 Pixels = dict[Size, np.ndarray]
@@ -42,6 +44,8 @@ class Request(NamedTuple):
 
 
 Consumer = Callable[[SplitName, Sequence[Entry]], Request]
+Preview = Callable[[Iterator[bytes]], None]
+"""Draws what it needs of a training split's readable files, in order of content. It may raise."""
 
 
 class Scan(NamedTuple):
@@ -58,6 +62,7 @@ def scan_data(
     progress: Callable[[float], None],
     writer: PreparedWriter | None = None,
     image_pixels: int = 1,
+    preview: Preview | None = None,
 ) -> Scan:
     """Hashes every file, fixes the splits, and decodes in order of content for `consumer`.
 
@@ -67,7 +72,8 @@ def scan_data(
     batch_size = min(max(_BATCH_PIXELS // image_pixels, _SMALLEST_BATCH, threads), BATCH_SIZE)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="decode")
     try:
-        return _Scanner(spec, access, pool, threads, batch_size, progress).run(consumer, writer)
+        scanner = _Scanner(spec, access, pool, threads, batch_size, progress)
+        return scanner.run(consumer, writer, preview)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -108,12 +114,17 @@ class _Scanner:
         self._images = sum(len(listing.records) for listing in self._survey.listings.values())
         self._fraction = 0.0
 
-    def run(self, consumer: Consumer, writer: PreparedWriter | None) -> Scan:
+    def run(
+        self, consumer: Consumer, writer: PreparedWriter | None, preview: Preview | None
+    ) -> Scan:
         entries = {split: self._gather(split, consumer) for split in self._survey.listings}
         if self._spec.source.test is None and (source := entries.get("source_train")) is not None:
             held_out = self._annotator.hold_out(source, self._spec.seed)
             entries["source_train"] = [entry for entry in source if entry.digest not in held_out]
             entries["source_test"] = [entry for entry in source if entry.digest in held_out]
+        if preview and not self._is_doomed:
+            for split in TRAINING_SPLITS:
+                preview(self._readable_files(split, entries[split]))
         entries = {
             split: self._decode(split, entries[split], consumer, deliver=True)
             for split in SPLITS
@@ -130,6 +141,18 @@ class _Scanner:
                 self._write(split, each, writer)
         self._progress(1.0)
         return Scan(self._summarise(entries), self._problems, self._skipped)
+
+    @property
+    def _is_doomed(self) -> bool:
+        return bool(self._problems or (self._unreadable and not self._spec.skip_unreadable))
+
+    def _readable_files(self, split: SplitName, entries: list[Entry]) -> Iterator[bytes]:
+        area = self._survey.listings[split].area
+        for entry in entries:
+            self._advance(0)
+            with suppress(CoteaError):  # Decoding will report it.
+                load_sizes(content := _read_unchanged(area, entry), [_GLANCE])
+                yield content
 
     def _gather(self, split: SplitName, consumer: Consumer) -> list[Entry]:
         """The split's images with their annotations, in order of content."""
@@ -204,8 +227,7 @@ class _Scanner:
                 except CoteaError as error:
                     images.append(None)
                     self._note_unreadable(origin, entry.name, error)
-            doomed = self._problems or (self._unreadable and not self._spec.skip_unreadable)
-            if deliver and not doomed:
+            if deliver and not self._is_doomed:
                 request.receive(images)
             self._advance((1 - hashing - writing) * len(batch))
         return readable
@@ -291,11 +313,16 @@ def _unreadable_problems(faults: list[_Fault], records: list[Record]) -> Iterato
 def _load(area: Area, entry: Entry, sizes: Iterable[Size]) -> Pixels:
     if not (wanted := list(sizes)):
         return {}
+    content = _read_unchanged(area, entry)
+    return {size: each.pixels for size, each in load_sizes(content, wanted).items()}
+
+
+def _read_unchanged(area: Area, entry: Entry) -> bytes:
     content = read_file(area.locate(entry.name))
     # Rows of other content must never be cached under this hash.
     if hashlib.sha256(content).digest() != entry.digest:
         raise CoteaError("unreadable_image", "The file changed while it was read. Try again.")
-    return {size: each.pixels for size, each in load_sizes(content, wanted).items()}
+    return content
 
 
 def _batches(items: Sequence[Result], size: int) -> Iterator[Sequence[Result]]:

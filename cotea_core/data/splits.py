@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 SplitName = Literal["source_train", "source_test", "target_train", "target_test"]
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
+TRAINING_SPLITS: tuple[SplitName, ...] = ("source_train", "target_train")
 UNLABELLED: SplitName = "target_train"
 SOURCE_FIELD = "source.train"
 DATA_FIELD = "data"

@@ -25,6 +25,7 @@ class Runtime(BaseModel, frozen=True):
     device: str
     precision: Precision
     floats: Literal["bf16", "fp32"] = Field(description="The format of all that is not in int8.")
+    weight_bits: Literal[7, 8] = Field(8, description="In int8. Without VNNI, 8 would overflow.")
 
 
 class Trial(BaseModel, frozen=True):

@@ -49,8 +49,9 @@ class Engine:
         return TorchEngine(self._module, self._runtime, self._side)
 
     def _compile(self, inputs: np.ndarray) -> OpenVinoEngine:
-        in_int8, traced = self._runtime.precision == "int8", list[Tensor]()
-        module = quantise(self._module, self._scales) if in_int8 else self._module
+        module, traced = self._module, list[Tensor]()
+        if self._runtime.precision == "int8":
+            module = quantise(module, self._scales, self._runtime.weight_bits)
         with module.register_forward_hook(lambda *call: traced.append(call[-1])):
             graph = trace(module, torch.tensor(inputs[:1]), folded=False)
         engine = OpenVinoEngine(graph, self._runtime, self._threads)

@@ -18,7 +18,6 @@ Scales = dict[str, Tensor]
 """By layer, three rows over its input channels: the step, the value of level 0, and the mean."""
 
 _LEVELS = 255
-_WEIGHT_LEVELS = 127
 # Other images exceed the calibration's ranges, and clipping harms far more than rounding.
 _HEADROOM = 1.3
 # How far a channel's step follows its own range. A few images say little about a rare feature's.
@@ -62,12 +61,12 @@ def calibrate(module: nn.Module, inputs: Iterable[Tensor]) -> Scales:
     return scales
 
 
-def quantise(module: nn.Module, scales: Scales) -> nn.Module:
+def quantise(module: nn.Module, scales: Scales, weight_bits: int) -> nn.Module:
     """A copy to export as ONNX, whose runtime then finds the integer arithmetic in it."""
     copy = deepcopy(module, {id(each): each for each in module.parameters()})
     for name, layer in list(_layers(copy)):
         if name in scales:
-            copy.set_submodule(name, _Int8Layer(layer, scales[name]))
+            copy.set_submodule(name, _Int8Layer(layer, scales[name], weight_bits))
     return copy
 
 
@@ -112,13 +111,15 @@ class _Int8Layer(nn.Module):
     weight_step: Tensor
     shift: Tensor
 
-    def __init__(self, layer: _Layer, scale: Tensor) -> None:
+    def __init__(self, layer: _Layer, scale: Tensor, weight_bits: int) -> None:
         super().__init__()
         # In double precision, so that every machine arrives at the same numbers.
         step, origin, mean = scale.double()
         weight = layer.weight.detach().double()
         channels = (-1, *[1] * (weight.ndim - 2))
         self._convolve, self._thin = None, nn.Sequential()
+        # For AVX2, OpenVINO has a fast int8 convolution, and no fast matrix product.
+        self._as_convolution = weight_bits < 8
         if isinstance(layer, nn.Conv2d):
             stride = layer.stride
             # OpenVINO would leave a shortcut's strided 1×1 convolution in floating point.
@@ -133,7 +134,7 @@ class _Int8Layer(nn.Module):
         centre = origin + self._zero * step
         scaled = weight * step.view(channels)
         largest = scaled.abs().amax(tuple(range(1, weight.ndim)), keepdim=True)
-        weight_step = largest.clamp_min(1e-30) / _WEIGHT_LEVELS
+        weight_step = largest.clamp_min(1e-30) / (2 ** (weight_bits - 1) - 1)
         levels = (scaled / weight_step).round()
         # The bias takes up the centre, and what rounding the weights does to the mean input.
         exact = weight * mean.view(channels)
@@ -153,7 +154,11 @@ class _Int8Layer(nn.Module):
             rounded = _ToLevels.apply(self._thin(values) * self.multiplier, self._zero)
             return self._convolve(rounded, weight, self.shift)
         rounded = _ToLevels.apply(values * self.multiplier + self.offset, self._zero)
-        return F.linear(rounded, weight, self.shift)
+        if not self._as_convolution or rounded.ndim not in (3, 4):
+            return F.linear(rounded, weight, self.shift)
+        grid = (rounded if rounded.ndim == 4 else rounded[:, None]).permute(0, 3, 1, 2)
+        output = F.conv2d(grid, weight[:, :, None, None], self.shift).permute(0, 2, 3, 1)
+        return output if rounded.ndim == 4 else output[:, 0]
 
 
 class _ToLevels(torch.autograd.Function):

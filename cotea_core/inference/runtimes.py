@@ -12,8 +12,8 @@ from cotea_core.networks.architecture import Architecture
 
 # Below this many pixels, compiling and gating would take longer than they save.
 _LEAST_AREA = 96**2
-# Without these, 8-bit products can overflow.
-_INT8_INSTRUCTIONS = ("avx512_vnni", "avx_vnni", "amx_int8")
+# AVX2 adds two products in 16 bits, which only 7-bit weights cannot overflow.
+_WEIGHT_BITS = {"avx512_vnni": 8, "avx_vnni": 8, "amx_int8": 8, "avx2": 7}
 _BATCH_IMAGES = 32
 _BATCH_AREA = _BATCH_IMAGES * 224**2
 
@@ -30,8 +30,9 @@ def fast_runtimes(architecture: Architecture, device: torch.device) -> list[Runt
     exact, runtimes = exact_runtime(architecture, device), []
     floats = "bf16" if gains_from_bf16(device) else "fp32"
     # A mask has too many close calls, along its outlines, for int8 to pass.
-    if exact.engine == "openvino" and _has_int8() and not architecture.grid:
-        runtimes.append(exact.model_copy(update={"precision": "int8", "floats": floats}))
+    if exact.engine == "openvino" and (bits := _weight_bits()) and not architecture.grid:
+        int8 = {"precision": "int8", "floats": floats, "weight_bits": bits}
+        runtimes.append(exact.model_copy(update=int8))
     if floats == "bf16":
         runtimes.append(exact.model_copy(update={"precision": "bf16", "floats": floats}))
     return runtimes
@@ -47,11 +48,13 @@ def gated_trial(served: Served, architecture: Architecture, device: torch.device
     """The fastest that passed and that this machine can run, with its runtime as it is here."""
     for here in fast_runtimes(architecture, device):
         for trial in served.trials:
-            if trial.passed and trial.runtime.model_copy(update={"floats": here.floats}) == here:
-                # What lies between int8 layers may be more precise than at the trial, never less.
-                return (
-                    trial.model_copy(update={"runtime": here}) if here.floats == "fp32" else trial
-                )
+            tried = trial.runtime
+            # What lies between int8 layers may be more precise than at the trial, never less.
+            floats = "fp32" if "fp32" in (here.floats, tried.floats) else "bf16"
+            runtime = here.model_copy(update={"floats": floats, "weight_bits": tried.weight_bits})
+            is_as_tried = runtime == tried.model_copy(update={"floats": floats})
+            if trial.passed and is_as_tried and tried.weight_bits <= here.weight_bits:
+                return trial.model_copy(update={"runtime": runtime})
     return None
 
 
@@ -67,5 +70,7 @@ def _compiles(architecture: Architecture, device: torch.device) -> bool:
     return is_large and device.type == "cpu" and all(map(find_spec, ("onnx", "openvino")))
 
 
-def _has_int8() -> bool:
-    return any(map(torch.cpu.get_capabilities().get, _INT8_INSTRUCTIONS))
+def _weight_bits() -> int:
+    """Of this CPU's int8 weights; 0 if it gains nothing from int8."""
+    capabilities = torch.cpu.get_capabilities()
+    return max((bits for name, bits in _WEIGHT_BITS.items() if capabilities.get(name)), default=0)

@@ -17,7 +17,7 @@ from cotea_core.inference.halves import Top
 from cotea_core.inference.int8 import Scales, calibrate
 from cotea_core.inference.runtimes import batch_size
 from cotea_core.networks.architecture import Architecture
-from cotea_core.pipeline.encoders import PixelEncoder, TrunkEncoder, encoder_for
+from cotea_core.pipeline.encoders import TrunkOrPixels, encoder_for
 from cotea_core.pipeline.stage import Stage
 from cotea_core.training.progress import Progress
 
@@ -77,7 +77,7 @@ class Candidate:
         return self.stage.prepared.plan.student.architecture
 
     @cached_property
-    def _trunk(self) -> PixelEncoder | TrunkEncoder:
+    def _trunk(self) -> TrunkOrPixels:
         return encoder_for(self._architecture, self.runtime, self.cache)
 
     @cached_property

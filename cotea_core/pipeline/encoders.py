@@ -107,6 +107,9 @@ class TrunkEncoder:
         return stored
 
 
+TrunkOrPixels = TrunkEncoder | PixelEncoder
+
+
 class StoredModelEncoder:
     """Gives a stored model's outputs as it serves them, in the order of its own classes."""
 
@@ -134,7 +137,7 @@ class StoredModelEncoder:
 
 def encoder_for(
     architecture: Architecture, runtime: Runtime, cache: TrunkCache | None
-) -> PixelEncoder | TrunkEncoder:
+) -> TrunkOrPixels:
     if architecture.cut_at_pixels:
         return PixelEncoder(architecture)
     return TrunkEncoder(architecture, runtime, cache)
@@ -147,7 +150,8 @@ def open_cache(context: StageContext) -> AbstractContextManager[TrunkCache | Non
 
 def _label(runtime: Runtime) -> str:
     """In fp32, all engines and devices give the same."""
-    return "fp32" if runtime.precision == "fp32" else "-".join(runtime.model_dump().values())
+    parts = map(str, runtime.model_dump().values())
+    return "fp32" if runtime.precision == "fp32" else "-".join(parts)
 
 
 def _shape(architecture: Architecture) -> str:

@@ -2,7 +2,9 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
@@ -10,23 +12,23 @@ import torch
 from cotea_core.data.cache import TrunkCache
 from cotea_core.data.encoder import Encoder
 from cotea_core.data.prepare import prepare_data
-from cotea_core.data.prepared import PreparedData
-from cotea_core.data.splits import SplitName
 from cotea_core.inference.runtimes import exact_runtime, training_runtime
 from cotea_core.inference.tracing import Untraceable
 from cotea_core.networks.architecture import Architecture
-from cotea_core.pipeline.encoders import encoder_for, open_cache
+from cotea_core.pipeline.encoders import TrunkOrPixels, encoder_for, open_cache
 from cotea_core.pipeline.stage import Stage
 from cotea_core.plan import Role
 from cotea_core.spec import JobSpec
 
-TRAINING_SPLITS: tuple[SplitName, ...] = ("source_train", "target_train")
-
 _SAMPLE = 12
-# Of the differences between one domain's images. On photos and drawings int8 errs by about 0.1.
+# Of the differences between one domain's images. On photos and drawings int8 errs by 0.1 to 0.2.
 _MOST_ERROR = 0.25
 
 log = logging.getLogger(__name__)
+
+
+class _Blurred(Exception):
+    """int8 loses too much of what tells these images apart."""
 
 
 def encode_data(
@@ -43,12 +45,17 @@ def encode_data(
         furthest = max(furthest, fraction)
         stage.progress.advance(furthest)
 
-    def encode(cache: TrunkCache | None, *, int8: bool) -> dict[Role, str] | None:
+    def encode(cache: TrunkCache | None, *, int8: bool) -> dict[Role, str]:
         trunks = {}
         for each in set(architectures.values()):
             # Among the tokens below trained blocks are a few huge ones, which int8 clips.
             runtime = training_runtime(each, stage.device, int8=int8 and each.trainable_blocks == 0)
             trunks[each] = encoder_for(each, runtime, cache)
+        pairs = [
+            (trunk, encoder_for(each, exact_runtime(each, stage.device), cache))
+            for each, trunk in trunks.items()
+            if trunk.scales
+        ]
         encoders: list[Encoder] = [*trunks.values(), *others]
         prepare_data(
             spec,
@@ -58,33 +65,25 @@ def encode_data(
             cache=cache,
             threads=torch.get_num_threads(),
             progress=advance,
+            preview=partial(_compare, pairs) if pairs else None,
         )
-        for each, trunk in trunks.items():
-            if trunk.scales and not _error(stage, each, trunk.name, cache) <= _MOST_ERROR:
-                return None
         return {role: trunks[each].name for role, each in architectures.items()}
 
     with open_cache(stage.context) as cache:
         try:
-            names = encode(cache, int8=True)
-        except Untraceable:
-            names = None
-        if names is None:
-            log.info("int8 does not suit this backbone or these images. Encoding them again")
-            shutil.rmtree(stage.output)
-            names = encode(cache, int8=False)
-    assert names
-    return names
+            return encode(cache, int8=True)
+        except (Untraceable, _Blurred):
+            log.info("int8 does not suit this backbone or these images")
+        shutil.rmtree(stage.output)
+        return encode(cache, int8=False)
 
 
-def _error(stage: Stage, architecture: Architecture, name: str, cache: TrunkCache | None) -> float:
-    """How far the rows under `name` lie from fp32's, in the domain where that is further."""
-    data, errors = PreparedData(stage.output), []
-    exact = encoder_for(architecture, exact_runtime(architecture, stage.device), cache)
-    for split in TRAINING_SPLITS:
-        rows = data.inputs(split, name)[:_SAMPLE].astype(np.float32)
-        contents = [data.read_image(split, row, stage.context.access) for row in range(len(rows))]
-        expected = exact.from_files(contents).astype(np.float32)
-        spread = float(np.linalg.norm(expected - expected.mean(0)))
-        errors.append(np.linalg.norm(rows - expected) / spread if spread else 0)
-    return float(np.max(errors))
+def _compare(pairs: Iterable[tuple[TrunkOrPixels, TrunkOrPixels]], files: Iterator[bytes]) -> None:
+    """Raises if a trunk's rows for some of a domain's files lie too far from its exact twin's."""
+    if not (sample := list(islice(files, _SAMPLE))):
+        return
+    for pair in pairs:
+        rows, expected = (each.from_files(sample).astype(np.float32) for each in pair)
+        spread = np.linalg.norm(expected - expected.mean(0))
+        if spread and not np.linalg.norm(rows - expected) <= _MOST_ERROR * spread:
+            raise _Blurred

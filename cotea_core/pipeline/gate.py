@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from cotea_core.data.splits import TRAINING_SPLITS
 from cotea_core.inference.bundle import HalvesScales
 from cotea_core.inference.bundle_info import Runtime, Served, Trial
 from cotea_core.inference.close_calls import close_calls, safe_lead
 from cotea_core.inference.runtimes import fast_runtimes
 from cotea_core.inference.tracing import Untraceable
 from cotea_core.pipeline.candidate import Candidate, Sample
-from cotea_core.pipeline.encoding import TRAINING_SPLITS
 from cotea_core.tasks.answers import ANSWERS
 from cotea_core.training.progress import Progress
 

@@ -26,7 +26,7 @@ from tests.inference.conftest import compiled_job
 
 CPU = torch.device("cpu")
 INT8 = Runtime(engine="openvino", device="cpu", precision="int8", floats="fp32")
-needs_int8 = pytest.mark.skipif(not runtimes._has_int8(), reason="The CPU has no VNNI.")
+needs_int8 = pytest.mark.skipif(not runtimes._weight_bits(), reason="The CPU has no AVX2.")
 
 
 def export_again(trained, output, data=None):
@@ -105,7 +105,7 @@ def test_a_near_tie_gets_fp32s_answer(trained, tmp_path):
     ],
 )
 def test_another_machine_uses_only_what_passed(has, passed, expected, trained, monkeypatch):
-    monkeypatch.setattr(runtimes, "_has_int8", lambda: "int8" in has)
+    monkeypatch.setattr(runtimes, "_weight_bits", lambda: 8 * ("int8" in has))
     monkeypatch.setattr(runtimes, "gains_from_bf16", lambda _: "bf16" in has)
     monkeypatch.setattr(runtimes, "find_spec", lambda _: "openvino" in has)
     trials = [
@@ -124,6 +124,18 @@ def test_another_machine_uses_only_what_passed(has, passed, expected, trained, m
     assert (chosen and f"{chosen.runtime.precision}/{chosen.runtime.floats}") == expected
 
 
+@pytest.mark.parametrize(("here", "tried", "expected"), [(8, 7, 7), (7, 7, 7), (7, 8, None)])
+def test_weights_keep_the_bits_they_were_tried_with(here, tried, expected, trained, monkeypatch):
+    monkeypatch.setattr(runtimes, "_weight_bits", lambda: here)
+    runtime = INT8.model_copy(update={"weight_bits": tried})
+    trial = Trial(
+        runtime=runtime, images=100, agreement=99, close_call=0, close_calls=0, passed=True
+    )
+    architecture = read_bundle_info(trained.bundle).architecture
+    chosen = runtimes.gated_trial(Served(trials=[trial]), architecture, CPU)
+    assert (chosen and chosen.runtime.weight_bits) == expected
+
+
 def test_without_openvino_a_bundle_predicts_alike(trained, predictor, monkeypatch):
     monkeypatch.setattr(runtimes, "find_spec", lambda _: None)
     monkeypatch.setattr("cotea_core.inference.engines.OpenVinoEngine", None)
@@ -132,27 +144,44 @@ def test_without_openvino_a_bundle_predicts_alike(trained, predictor, monkeypatc
     assert [a.label for a in plain.predict(images)] == [a.label for a in predictor.predict(images)]
 
 
-def test_a_later_job_computes_only_its_new_image(trained, tmp_path, monkeypatch):
-    data = shutil.copytree(trained.data, tmp_path / "data")
-    with next(data.glob("optdigits/test/*/*")).open("ab") as file:
-        file.write(b"changed")
-    encode, encoded = TrunkEncoder.__call__, []
+@pytest.fixture
+def encoded(monkeypatch):
+    """Each call of a trunk, with its name and its number of images."""
+    encode, calls = TrunkEncoder.__call__, []
 
     def counting(self, pixels):
-        encoded.append((self.name, len(pixels)))
+        calls.append((self.name, len(pixels)))
         return encode(self, pixels)
 
     monkeypatch.setattr(TrunkEncoder, "__call__", counting)
+    return calls
+
+
+@needs_int8
+def test_an_unreadable_image_does_not_stop_the_look_at_int8(trained, tmp_path):
+    data = shutil.copytree(trained.data, tmp_path / "data")
+    for number in range(40):
+        (data / f"optdigits/train/0/bad{number}.png").write_bytes(b"%d" % number)
+    spec = compiled_job().model_copy(update={"skip_unreadable": True})
+    context = context_for(data, cache_folder=data / "cache")
+    folder = run_stages(spec, tmp_path, context, "prepare")["prepare"]
+    assert PreparedData(folder).summary.splits["target_train"].images == 75
+
+
+def test_a_later_job_computes_only_its_new_image(trained, tmp_path, encoded):
+    data = shutil.copytree(trained.data, tmp_path / "data")
+    with next(data.glob("optdigits/test/*/*")).open("ab") as file:
+        file.write(b"changed")
     run_stages(compiled_job(), tmp_path, context_for(data, cache_folder=data / "cache"), "prepare")
     assert {count for _, count in encoded} == {1}
     assert len(encoded) == len(dict(encoded))
 
 
 @needs_int8
-def test_features_that_int8_blurs_are_computed_again(trained, tmp_path, monkeypatch):
+def test_int8_that_blurs_is_dropped_after_a_few_images(trained, tmp_path, monkeypatch, encoded):
     monkeypatch.setattr("cotea_core.pipeline.encoding._MOST_ERROR", 0)
-    context = context_for(trained.data, cache_folder=trained.data / "cache")
-    folder = run_stages(compiled_job(), tmp_path, context, "prepare")["prepare"]
+    folder = run_stages(compiled_job(), tmp_path, context_for(trained.data), "prepare")["prepare"]
+    assert [count for name, count in encoded if "int8" in name] == [12]
     name = json.loads((folder / "plan.json").read_bytes())["encoders"]["student"]
     assert "int8" not in name
     assert len(PreparedData(folder).inputs("target_train", name)) == 75
@@ -160,16 +189,19 @@ def test_features_that_int8_blurs_are_computed_again(trained, tmp_path, monkeypa
 
 
 @needs_int8
-@pytest.mark.parametrize("kind", ["linear", "convolution"])
-def test_int8_layers_compute_nearly_the_same(kind):
+@pytest.mark.parametrize("bits", range(7, runtimes._weight_bits() + 1))
+@pytest.mark.parametrize("kind", ["tokens", "grid", "convolution"])
+def test_int8_layers_compute_nearly_the_same(kind, bits):
     def layer():
-        return nn.Linear(32, 32) if kind == "linear" else nn.Conv2d(32, 32, 3, padding=1)
+        return nn.Conv2d(32, 32, 3, padding=1) if kind == "convolution" else nn.Linear(32, 32)
 
     module = nn.Sequential(layer(), nn.ReLU(), layer(), nn.GELU(), layer()).requires_grad_(False)
     inputs = torch.randn(12, 32, 6, 32) + torch.randn(32)
+    inputs = inputs.flatten(1, 2) if kind == "tokens" else inputs
     scales = calibrate(module, inputs[:8].split(1))
     assert list(scales) == ["0", "2", "4"]
-    outputs, expected = Engine(module, INT8, scales, 32)(inputs[8:].numpy()), module(inputs[8:])
+    runtime = INT8.model_copy(update={"weight_bits": bits})
+    outputs, expected = Engine(module, runtime, scales, 32)(inputs[8:].numpy()), module(inputs[8:])
     assert 1e-3 < np.linalg.norm(outputs - expected.numpy()) / expected.norm() < 0.05
 
 
