@@ -14,9 +14,11 @@ _TRIM_THRESHOLD, _MAP_THRESHOLD, _MOST_MAPS = -1, -3, -4
 
 
 def available_cores(cgroup: Path = _CGROUP) -> int:
-    """The host's cores, less what affinity or a container's quota rules out."""
+    """The host's cores, less what affinity, a container's quota or OMP_NUM_THREADS rules out."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1]
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        limits.append(max(1, int(asked)))
     for names in _QUOTA_FILES:
         if (cgroup / names[0]).exists():
             quota, period = " ".join((cgroup / name).read_text() for name in names).split()

@@ -23,7 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = Namespace(json="--json" in arguments, usage_error=str(error))
     switch_off_telemetry()
     with _without_collecting():
+        from cotea_core.cpu import share_cores_politely
         from cotea_core.errors import CoteaError
+    share_cores_politely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A pipe may not be in UTF-8.
     try:

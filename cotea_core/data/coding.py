@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, Field
 
+from cotea_core.data.labels import IGNORE
+
 
 class Coding(BaseModel, frozen=True):
     """A class is given by its place among the classes. In a mask, 255 stands for none."""
@@ -14,3 +16,9 @@ class Coding(BaseModel, frozen=True):
     )
     ignore_values: frozenset[int] | None = None
     ignores_white: bool = Field(False, description="Whether 255 marked pixels to ignore.")
+
+    @property
+    def scored_numbers(self) -> dict[int, int]:
+        """`numbers`, where a class that the source ignored stands for none."""
+        ignored = self.numbers.keys() & (self.ignore_values or ())
+        return self.numbers | dict.fromkeys(ignored, IGNORE)

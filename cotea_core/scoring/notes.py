@@ -57,11 +57,11 @@ def _how_to_label(classes: Sequence[str], coding: Coding | None) -> tuple[str, C
 def _how_to_draw(classes: Sequence[str], coding: Coding | None) -> tuple[str, Codes]:
     if coding is None:
         return _DRAW + _TOO_EARLY, {}
-    values = _by_class(coding.numbers or {at: at for at in range(len(classes))})
+    values = _by_class(coding.scored_numbers or {at: at for at in range(len(classes))})
     colours = _by_class(coding.colours)
     if coding.from_colour_map and colours and (coding.mapped is None or len(values) < len(colours)):
         return _DRAW + _BY_COLOUR, {at: colour_text(colour) for at, colour in colours.items()}
-    if IGNORE in values.values():
+    if coding.numbers.get(IGNORE, IGNORE) != IGNORE:
         return _DRAW + _BY_VALUE + _WHITE_IS_A_CLASS, values
     return _DRAW + _BY_VALUE + (_LEAVING_OUT if len(classes) > 2 else _LEAVING_NONE_OUT), values
 

@@ -70,5 +70,5 @@ def settle_on_whole_images(body: nn.Module, data: TrainingData) -> None:
         each.plain(np.resize(rng.permutation(len(each)), _WHOLE_PAIRS))
         for each in (data.source, data.target)
     )
-    with mixed_precision(next(body.parameters()).device):
+    with mixed_precision(data.source.device):
         update_bn(map(torch.cat, zip(source, target, strict=True)), body)

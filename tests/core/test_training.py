@@ -124,7 +124,10 @@ def test_threads_are_sized_to_a_containers_quota(files, limited, tmp_path, monke
     (tmp_path / "cpu").mkdir()
     for name, content in files.items():
         (tmp_path / name).write_text(content)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert available_cores(tmp_path) == (1 if limited else 64)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert available_cores(tmp_path) == (1 if limited else 3)
 
 
 def test_a_stop_is_heard_while_a_method_scans_a_domain():

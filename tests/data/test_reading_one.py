@@ -160,3 +160,6 @@ def test_a_class_that_the_source_ignored_is_not_scored(tmp_path):
     trained = trained_on(tmp_path, (0, 1, 2), {"ignore_values": [0]}, classes=["void", "a", "b"])
     write_scenes(tmp_path, "later", [scene(0, (0, 1, 2))])
     assert truths(tmp_path, "later", trained) == [scene(0, (255, 1, 2)).tolist()]
+    for options in ({"ignore_values": []}, {"colour_map": {"0": 0, "1": 1, "2": 2}}):
+        later = ManifestOptions(path="later", **options)
+        assert truths(tmp_path, later, trained) == [scene(0, (0, 1, 2)).tolist()]

@@ -52,6 +52,7 @@ def drawn(codes):
         ((0, 1, 255), grey, {"file": "0 a\n1 b\n255 c"}, None, False),
         ((0, 1, 2), grey, {"colour_map": {"0": "b", "1": "c", "2": "a"}}, None, True),
         ((0, 1, 2), grey, {"colour_map": {"0": 2, "1": 1, "2": 0}}, ABC, True),
+        ((0, 1, 2), grey, {"colour_map": {"255": "a", "0": "a", "1": "b", "2": "c"}}, None, False),
         ((0, 255), grey, {"colour_map": {"0": "b", "255": "a"}}, None, False),
         ((0, 255), grey, {"colour_map": {"#000000": "b", "#ffffff": "a"}}, None, False),
         ((0, 1, 2), coloured, {"colour_map": COLOURS}, None, False),

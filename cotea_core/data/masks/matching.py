@@ -66,6 +66,8 @@ class MaskClasses:
         numbers = self.coding.numbers
         if legend.exhaustive and self.coding.mapped is not None:
             numbers = self.coding.mapped
+        elif legend.ignored is None and not legend.exhaustive and not legend.names:
+            numbers = self.coding.scored_numbers
         if self._is_first or (self._given and not numbers):
             numbers = self._number(present, legend, warnings)
         table = self._table(legend, present, numbers) | {VOID: IGNORE}
@@ -175,7 +177,6 @@ class MaskClasses:
             numbers = {value: index for value, index in table.items() if value != VOID}
         elif legend.exhaustive and legend.names and not self._given:
             numbers = {}  # A colour map puts its classes in no order.
-        numbers = numbers | dict.fromkeys(numbers.keys() & (legend.ignored or ()), IGNORE)
         mapped = None
         if legend.exhaustive and set(legend.recoded.values()) - {VOID}:
             mapped = numbers
