@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from cotea_core.data.coding import Coding
 from cotea_core.data.problems import quoted
-from cotea_core.data.splits import UNLABELLED, SplitName, field_of
+from cotea_core.data.splits import TRAINING_SPLITS, UNLABELLED, SplitName, field_of
 from cotea_core.data.summary import DataSummary, Duplicates, SplitSummary, Unit
 
 _EXAMPLES = 5
-_TRAIN: tuple[SplitName, ...] = ("source_train", "target_train")
 _TEST: tuple[SplitName, ...] = ("source_test", "target_test")
 
 
@@ -80,7 +79,7 @@ def _describe_split(
 
 
 def _find_duplicates(entries: Mapping[SplitName, Sequence[Entry]]) -> Iterator[Duplicates]:
-    for train, test in product(_TRAIN, _TEST):
+    for train, test in product(TRAINING_SPLITS, _TEST):
         trained_on = {entry.digest for entry in entries.get(train, ())}
         if names := sorted(
             each.name for each in entries.get(test, ()) if each.digest in trained_on
