@@ -17,6 +17,8 @@ from cotea_core.evaluation.findings import (
 from cotea_core.evaluation.measurement import Interval, Measurement, MetricName
 from cotea_core.inference.bundle_info import Served
 
+Decision = Literal["ship", "check", "reject"]
+
 
 class DomainScores(BaseModel):
     """A score is null where there are no labelled images to measure it on."""
@@ -45,10 +47,16 @@ class Caution(BaseModel):
 
 
 class Verdict(BaseModel):
-    """Did it work? Nothing here uses a target label."""
+    """Whether the model can be used. Only `decision` and the wording look at a test set."""
 
+    decision: Decision = Field(
+        "check", description="`check` means: label a few target images, and score it, first."
+    )
     summary: str
-    estimated_target: float = Field(description="The student's score on the target, estimated.")
+    estimated_target: float | None = Field(
+        description="The student's score on the target, estimated without labels. Null where "
+        "it should not be believed."
+    )
     source_change: float | None = Field(
         description="The student's measured score on the source, less the source teacher's."
     )
@@ -60,6 +68,9 @@ class Report(BaseModel):
     metric: MetricName
     verdict: Verdict
     scores: ModelScores
+    balanced: DomainScores | None = Field(
+        None, description="The student's mean recall per class. Null unless classes are imbalanced."
+    )
     classes: list[str]
     data: DataSummary
     settings: dict[str, Any] = Field(description="With the data's hashes, they reproduce the run.")

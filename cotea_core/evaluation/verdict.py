@@ -88,14 +88,16 @@ def worded(
     warnings: Iterable[Caution],
     auto: Choice | None = None,
 ) -> Verdict:
+    warnings = list(warnings)
     if source_change is not None:
         summary += f" On the source it measures {source_change:+z.1f} against the source teacher."
     return Verdict(
+        decision="reject" if any(each.code == "collapsed" for each in warnings) else "check",
         summary=summary,
         estimated_target=estimate,
         source_change=source_change,
         auto=auto,
-        warnings=list(warnings),
+        warnings=warnings,
     )
 
 

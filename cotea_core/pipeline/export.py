@@ -48,6 +48,8 @@ def export(stage: Stage) -> None:
             "data": report.data.model_dump(mode="json")["splits"],
             "metric": report.metric,
             "scores": report.scores.student.model_dump(mode="json"),
+            "balanced": report.balanced and report.balanced.model_dump(mode="json"),
+            "decision": report.verdict.decision,
             "estimated_target": report.verdict.estimated_target,
         },
     )
