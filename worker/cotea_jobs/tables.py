@@ -78,6 +78,10 @@ class Job(Base):
     """The ids of the stored models that it reads."""
     datasets: Mapped[list[str]]
     """The ids of the uploads that it reads."""
+    data_root: Mapped[str | None]
+    """The id of the data root that it was submitted to. None if that was never recorded."""
+    needs_data_root: Mapped[bool] = mapped_column(default=False)
+    """Whether it names files there, so that no worker with another data root may run it."""
     key_digest: Mapped[str | None] = mapped_column(unique=True)
     """Of the Idempotency-Key that it was submitted with."""
     body_digest: Mapped[str | None]
@@ -161,6 +165,7 @@ class Worker(Base):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     device: Mapped[Device]
+    data_root: Mapped[str | None]
     slots: Mapped[int]
     alive_until: Mapped[datetime]
 
