@@ -1,9 +1,13 @@
 """Failures that depend on what is stored, not on what was sent."""
 
 import errno
+import sqlite3
 from typing import Self
 
 from cotea_core.errors import CoteaError
+
+_SQLITE_DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+_POSTGRES_DISK_FULL = "53100"
 
 
 class NotFound(CoteaError):
@@ -28,10 +32,27 @@ class StoreUnavailable(Exception):
     """It may pass. Its text can name servers, so it is for the operator's log alone."""
 
 
+class StoreRefused(StoreUnavailable):
+    """It lasts until the operator acts. `reason` names the cause and the remedy, for any user.
+
+    It is no `CoteaError`, which would be blamed on the one file that was being read.
+    """
+
+    def __init__(self, detail: str, reason: CoteaError) -> None:
+        super().__init__(f"{reason.message} ({detail})")
+        self.reason = reason
+
+
 def unknown_dataset(dataset_id: str) -> NotFound:
     message = f"No upload has the id {dataset_id!r}. GET /datasets lists them."
     return NotFound("dataset_not_found", message)
 
 
 def is_disk_full(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    """Whether a file or the database could not be written for want of space."""
+    cause = getattr(error, "orig", error)
+    return (
+        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        or getattr(cause, "sqlite_errorcode", None) in _SQLITE_DISK_FULL
+        or getattr(cause, "sqlstate", None) == _POSTGRES_DISK_FULL
+    )

@@ -12,7 +12,7 @@ from obstore import exceptions
 from cotea_core.data import limits
 from cotea_core.data.filenames import NOT_TEXT, is_image_name
 from cotea_core.errors import CoteaError
-from cotea_jobs.storage.s3 import connect, reaching_s3
+from cotea_jobs.storage.s3 import connect, lasting_fault, outlasting_throttling, reaching_s3
 
 # A file is read just after it is fetched, by one of a few threads, so the newest ones must stay.
 _ALWAYS_KEPT = 256
@@ -38,6 +38,7 @@ class S3Inputs:
         file = self._download(uri)
         return file and self._keep(uri, file)
 
+    @outlasting_throttling
     def _download(self, uri: str) -> Path | None:
         bucket, _, key = uri.removeprefix("s3://").partition("/")
         if not uri.startswith(self._prefixes) or ".." in key.split("/"):
@@ -53,7 +54,9 @@ class S3Inputs:
                 download = self._connect(f"s3://{bucket}").get(key)
             except (FileNotFoundError, ValueError):  # The second is for a key that none can have.
                 return None
-            except exceptions.PermissionDeniedError:
+            except exceptions.PermissionDeniedError as error:
+                if (fault := lasting_fault(error)) and fault.code != "s3_denied":
+                    raise  # It is no fault of this one object.
                 message = "The server's credentials may not read it, or it does not exist."
                 raise CoteaError("s3_denied", message) from None
             if download.meta["size"] == 0 and not is_image_name(key):  # It stands for a folder.

@@ -17,7 +17,7 @@ import obstore
 
 from cotea_jobs.errors import ArtifactMissing
 from cotea_jobs.storage.copies import CONTENT, LocalCopies
-from cotea_jobs.storage.s3 import connect, reaching_s3
+from cotea_jobs.storage.s3 import connect, outlasting_throttling, reaching_s3
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -37,6 +37,7 @@ class S3Store:
         with self._copies.hold(key, lambda files: shutil.move(folder, files / CONTENT)):
             pass
 
+    @outlasting_throttling
     def put_file(self, key: str, file: Path) -> None:
         with reaching_s3():
             writer = obstore.open_writer(
@@ -74,6 +75,7 @@ class S3Store:
                 except FileNotFoundError:
                     self._copies.drop(key)
 
+    @outlasting_throttling
     def _download(self, key: str, folder: Path) -> None:
         with reaching_s3():
             try:
