@@ -1,9 +1,11 @@
 """A random sample of the target's images, packed for someone to label. No torch."""
 
+import hashlib
 import io
 import posixpath
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
@@ -15,6 +17,7 @@ from cotea_core.data.images import load_image
 from cotea_core.data.listing import Listing, read_manifest
 from cotea_core.data.problems import Problems
 from cotea_core.data.splits import UNLABELLED
+from cotea_core.data.summary import SplitSummary
 from cotea_core.errors import CoteaError
 from cotea_core.scoring.notes import labelling_notes
 from cotea_core.scoring.spreadsheet import ENCODING, Sheet
@@ -38,13 +41,7 @@ def write_sample(
 
     `classes` and `coding` are the finished job's, for the notes. `tick` may raise to stop the work.
     """
-    problems = Problems()
-    access = access or DataAccess()
-    listing = read_manifest(
-        spec.target.train, UNLABELLED, [], access, problems, tick, task=spec.task
-    )
-    problems.raise_if_any()
-    assert listing is not None
+    listing = _list_target(spec, access or DataAccess(), tick)
     with ZipFile(file, "w") as archive:
         originals = _add_images(archive, islice(_in_random_order(listing, seed, tick), images))
         if spec.task == "classification":
@@ -55,6 +52,37 @@ def write_sample(
         archive.writestr(ZipInfo("originals.csv"), _table("original", originals.items()))
         notes = labelling_notes(spec.task, classes or spec.classes or [], coding)
         archive.writestr(ZipInfo("README.txt"), notes)
+
+
+def has_target_images(
+    spec: JobSpec, trained_on: SplitSummary, access: DataAccess, tick: Callable[[], None]
+) -> bool:
+    """Whether the target's training images here are byte for byte those that a job trained on."""
+    digests = []
+    try:
+        listing = _list_target(spec, access, tick)
+    except CoteaError:
+        return False
+    for record in listing.records:
+        tick()
+        with (
+            suppress(CoteaError, OSError),
+            (path := listing.area.locate(record.image)).open("rb") as file,
+        ):
+            if trained_on.skipped:  # The job left out those that cannot be decoded.
+                load_image(path, (16, 16))
+            digests.append(hashlib.file_digest(file, "sha256").digest())
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest() == trained_on.content_hash
+
+
+def _list_target(spec: JobSpec, access: DataAccess, tick: Callable[[], None]) -> Listing:
+    problems = Problems()
+    listing = read_manifest(
+        spec.target.train, UNLABELLED, [], access, problems, tick, task=spec.task
+    )
+    problems.raise_if_any()
+    assert listing is not None
+    return listing
 
 
 def _in_random_order(

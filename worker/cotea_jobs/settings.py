@@ -20,6 +20,8 @@ class Settings(BaseSettings):
 
     home: Folder = Path("~/.cotea")
     data_root: Folder = Field(default_factory=lambda fields: fields["home"] / "data")
+    data_root_id: str | None = None
+    """What tells this data root from others, where its path does not. None is the path."""
     database_url: SecretStr | None = None
     """None is a SQLite file in the home."""
     broker_url: SecretStr | None = None
