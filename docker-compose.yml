@@ -7,7 +7,7 @@ x-environment: &environment
   COTEA_DATA_ROOT: /data
   COTEA_DATABASE_URL: postgresql://cotea:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/cotea
   COTEA_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
-  # These are passed on only if they are set.
+  # Everything in .env is passed on. These may also come from the shell.
   COTEA_ARTIFACT_STORE:
   COTEA_S3_PREFIXES:
   AWS_ACCESS_KEY_ID:
@@ -21,6 +21,9 @@ x-cotea: &cotea
     dockerfile: docker/Dockerfile
     args:
       TORCH_INDEX_URL: ${TORCH_INDEX_URL:-}
+      EXTRAS: ${COTEA_EXTRAS:-}
+  env_file:
+    - { path: .env, required: false }
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -44,6 +47,9 @@ x-worker: &worker
   environment:
     <<: *environment
     COTEA_HEARTBEAT_FILE: /tmp/cotea-worker
+    # A worker opens users' files, and has no use for the keys in .env.
+    COTEA_API_KEY: ""
+    COTEA_PREDICT_KEY: ""
   shm_size: 2gb
   # Longer than COTEA_STOP_SECONDS, the time that a stage gets to save a checkpoint.
   stop_grace_period: 30s

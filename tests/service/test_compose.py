@@ -8,10 +8,14 @@ import json
 import secrets
 import shutil
 import subprocess
+import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from cotea_client import Client, ServerError
 from tests.service.servers import eventually, free_port, program
@@ -21,12 +25,12 @@ ROOT = Path(__file__).parents[2]
 SECRETS = ["COTEA_API_KEY", "POSTGRES_PASSWORD", "REDIS_PASSWORD"]
 
 
-def read_compose(variables):
+def read_compose(variables, folder=ROOT):
     command = [program("docker-compose"), "--env-file", ".env.example", "--profile", "gpu"]
     inherited = {k: v for k, v in environment().items() if k not in SECRETS}
     return subprocess.run(
         [*command, "config", "--format", "json"],
-        cwd=ROOT,
+        cwd=folder,
         env=inherited | variables,
         capture_output=True,
         text=True,
@@ -52,6 +56,29 @@ def test_only_the_api_is_published_and_only_on_loopback(variables):
     assert ports == [("api", "127.0.0.1")]
     for key in ["command", "environment", "volumes", "healthcheck"]:
         assert services["gpu-worker"][key] == services["worker"][key]
+
+
+def test_what_is_in_dotenv_reaches_the_containers(variables, tmp_path):
+    given = {"HF_TOKEN": "hf_x", "AWS_SESSION_TOKEN": "y", "COTEA_SLOTS": "2", "COTEA_HOME": "/z"}
+    for name in ("docker-compose.yml", ".env.example"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / ".env").write_text("".join(f"{k}={v}\n" for k, v in (variables | given).items()))
+    services = json.loads(read_compose(variables, tmp_path).stdout)["services"]
+    for name in ("api", "worker", "gpu-worker"):
+        found = services[name]["environment"]
+        assert {key: found.get(key) for key in given} == given | {"COTEA_HOME": "/var/lib/cotea"}
+        assert bool(found.get("COTEA_API_KEY")) == (name == "api")
+
+
+def test_the_image_pins_every_dependency_and_torch_stays_below_untested_versions():
+    lines = (ROOT / "docker/constraints.txt").read_text().splitlines()
+    pins = (line.split("==") for line in lines if not line.startswith("#"))
+    pinned = {canonicalize_name(name): Version(version) for name, version in pins}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needed = {each.name: each.specifier for each in map(Requirement, project["dependencies"])}
+    for name, versions in needed.items():
+        assert pinned[canonicalize_name(name)] in versions
+    assert f"{pinned['torch'].major}.{pinned['torch'].minor + 1}" not in needed["torch"]
 
 
 def test_its_commands_run_a_job(variables, postgres, data_root, tmp_path):
