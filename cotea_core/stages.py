@@ -36,6 +36,9 @@ class Monitor:
     def stage_started(self, name: str) -> None:
         """Only where one process runs a whole job."""
 
+    def device_chosen(self, device: str) -> None:
+        """Called as a stage starts, with `cpu` or `cuda`."""
+
     def progress(self, fraction: float, losses: Mapping[str, float]) -> None:
         """Called a few times a second at most, with a fraction that never falls."""
 

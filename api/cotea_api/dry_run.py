@@ -9,6 +9,7 @@ from cotea_core.data.access import DataAccess
 from cotea_core.data.summary import Validation
 from cotea_core.data.validate import validate_job
 from cotea_core.errors import CoteaError, Problem
+from cotea_core.networks.hub import licence_warnings
 from cotea_core.plan import architecture_for
 from cotea_core.spec import JobSpec, StoredTeachers
 
@@ -28,7 +29,10 @@ def dry_run(
         except CoteaError as error:
             found += error.problems or [Problem(code=error.code, message=error.message)]
     problems = [*dict.fromkeys(found), *data.problems]
-    return data.model_copy(update={"ok": not problems, "problems": problems})
+    named = filter(None, (spec.backbone, spec.student_backbone)) if not found else ()
+    warnings = [*data.summary.warnings, *licence_warnings(named)]
+    summary = data.summary.model_copy(update={"warnings": warnings})
+    return data.model_copy(update={"ok": not problems, "problems": problems, "summary": summary})
 
 
 def _checks(

@@ -62,6 +62,9 @@ def handle_errors(app: FastAPI) -> None:
 
 
 def _translate(request: Request, error: Exception) -> CoteaError:
+    if isinstance(error, CoteaError) and error.code == "out_of_memory":
+        log.warning("%s Check COTEA_MAX_LOADED_MODELS and COTEA_SERVING_DEVICE.", error)
+        return ApiError(503, error.code, error.message, headers={"Retry-After": "5"})
     if isinstance(error, CoteaError):
         return error
     if isinstance(error, RequestValidationError):

@@ -11,7 +11,7 @@ from cotea_jobs.views import ErrorView, Failure
 _FAULTS_OF_THE_COMMAND = {
     *("cannot_read", "cannot_use", "cannot_write", "invalid_argument", "invalid_key"),
     *("invalid_name", "invalid_setting", "invalid_url", "needs_full_install", "needs_server"),
-    *("key_required", "output_exists"),
+    *("key_required", "needs_posix", "output_exists"),
 }
 _MOST_PROBLEMS_SHOWN = 20
 

@@ -69,6 +69,12 @@ def _run(options: Namespace) -> int:
             raise
         raise CoteaError("cannot_use", f"Cannot use {error.filename}: {error.strerror}.") from error
     except ModuleNotFoundError as error:
+        if error.name == "fcntl":
+            raise CoteaError(
+                "needs_posix",
+                f"`cotea {options.command}` needs POSIX file locks, which Windows lacks. "
+                "Run it in WSL. `cotea train` needs none.",
+            ) from error
         if importlib.util.find_spec("cotea_api"):
             raise
         raise CoteaError(

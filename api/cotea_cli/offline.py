@@ -60,6 +60,8 @@ def _predict(predictor: "Predictor", images: Sequence[str], overlay: bool) -> Se
     try:
         return predictor.predict(images, overlay=overlay)
     except CoteaError as error:
+        if error.code == "out_of_memory":  # It is no image's fault.
+            raise
         if len(images) == 1:
             return [Failure(error=ErrorView.of(error))]
     return [result for image in images for result in _predict(predictor, [image], overlay)]

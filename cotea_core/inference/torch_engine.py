@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cotea_core.hardware import inference_chunk, place
+from cotea_core.hardware import exhausted_memory, inference_chunk, place
 from cotea_core.inference.bundle_info import Runtime
 from cotea_core.training.batches import to_device
 
@@ -31,13 +31,20 @@ class TorchEngine:
 
     @torch.no_grad()
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        chunks = to_device(inputs, self._device).split(self._chunk)
+        on_device = to_device(inputs, self._device)
         with (
             _one_at_a_time,
             torch.autocast(self._device.type, torch.bfloat16, self._in_bf16),
             _without_tf32(),
         ):
-            return torch.cat([self._run(chunk.float()) for chunk in chunks]).cpu().numpy()
+            while True:
+                try:
+                    chunks = on_device.split(self._chunk)
+                    return torch.cat([self._run(chunk.float()) for chunk in chunks]).cpu().numpy()
+                except RuntimeError as error:
+                    if self._chunk == 1 or not exhausted_memory(error):
+                        raise
+                    self._chunk //= 2  # No setting reaches this size, so it has to fit by itself.
 
     def _run(self, chunk: Tensor) -> Tensor:
         missing = self._chunk - len(chunk) if self._in_bf16 else 0

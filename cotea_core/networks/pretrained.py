@@ -1,5 +1,6 @@
 """timm's pretrained models."""
 
+from functools import partial
 from typing import Any
 
 import timm
@@ -7,7 +8,8 @@ import torch
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
-from cotea_core.errors import CoteaError, invalid_field
+from cotea_core.errors import invalid_field
+from cotea_core.networks.hub import download_patiently, require_on_hub
 
 
 class Normalise(nn.Module):
@@ -37,6 +39,7 @@ def require_pretrained(name: str, field: str) -> None:
     if name not in known and (not known or "." in name):
         examples = ", ".join(known[:5] or ["resnet50.tv_in1k", "mobilenetv3_large_100.ra_in1k"])
         raise invalid_field(field, f"timm has no pretrained {name!r}. It has, say, {examples}.")
+    require_on_hub(name, field)
 
 
 def create_backbone(
@@ -45,13 +48,5 @@ def create_backbone(
     config = timm.get_pretrained_cfg(name)
     if size and config and config.fixed_input_size:
         options["img_size"] = size
-    try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
-    except Exception as error:
-        if not pretrained:
-            raise
-        raise CoteaError(
-            "weights_unavailable",
-            f"The pretrained weights of {name} could not be loaded ({type(error).__name__}). "
-            "The worker must reach huggingface.co, or have them in its Hugging Face cache.",
-        ) from error
+    create = partial(timm.create_model, name, pretrained=pretrained, num_classes=0, **options)
+    return download_patiently(name, create) if pretrained else create()

@@ -14,6 +14,7 @@ from cotea_core.evaluation.findings import MODELS, Domain, LossCurves, ModelName
 from cotea_core.evaluation.measurement import Measurement
 from cotea_core.evaluation.metrics import METRICS
 from cotea_core.evaluation.report import DomainScores, ModelScores, Report
+from cotea_core.networks.hub import licence_of, licence_warnings
 from cotea_core.pipeline.folders import ModelNotes
 from cotea_core.pipeline.judging import judge
 from cotea_core.pipeline.measuring import TestResults, watch_on_target
@@ -48,12 +49,13 @@ def build_report(
     verdict = judge(stage, scores, judging)
     behaviour = watch_on_target(stage, outputs, watching)
     in_source = data.summary.splits["source_train"].per_class or {}
+    warnings = [*data.summary.warnings, *licence_warnings(_backbones(stage))]
     return Report(
         metric=METRICS[stage.spec.task].metric,
         verdict=verdict,
         scores=scores,
         classes=data.classes,
-        data=data.summary,
+        data=data.summary.model_copy(update={"warnings": warnings}),
         settings=_settings(stage),
         measured=measured,
         gain=results.gains(),
@@ -99,7 +101,14 @@ def _settings(stage: Stage) -> dict[str, Any]:
         "job": _without_locations(stage.spec),
         "plan": stage.prepared.plan.model_dump(mode="json"),
         "versions": {**versions, "python": platform.python_version()},
+        "devices": stage.earlier_devices() | {"export": stage.device.type},
+        "licences": {name: licence_of(name) for name in _backbones(stage)},
     }
+
+
+def _backbones(stage: Stage) -> list[str]:
+    plan = stage.prepared.plan
+    return [plan.teachers.architecture.backbone, plan.student.architecture.backbone]
 
 
 def _without_locations(spec: JobSpec) -> dict[str, Any]:

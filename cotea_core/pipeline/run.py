@@ -5,15 +5,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
-
 from cotea_core.checks import check_job
 from cotea_core.errors import CoteaError
 from cotea_core.evaluation.report import Report
-from cotea_core.hardware import use_threads
+from cotea_core.hardware import explaining_out_of_memory, use_threads
 from cotea_core.pipeline.export import export
 from cotea_core.pipeline.prepare import prepare
-from cotea_core.pipeline.stage import Stage
+from cotea_core.pipeline.stage import DEVICE_FILE, Stage
 from cotea_core.pipeline.student import student
 from cotea_core.pipeline.teachers import source_teacher, target_teacher
 from cotea_core.spec import JobSpec
@@ -23,6 +21,8 @@ _STAGES: dict[str, Callable[[Stage], None]] = {
     function.__name__: function
     for function in (prepare, source_teacher, target_teacher, student, export)
 }
+# They take no training steps, so the size of a batch is nothing to them.
+_INFERENCE_STAGES = ("prepare", "export")
 
 
 def run_stage(
@@ -30,17 +30,15 @@ def run_stage(
 ) -> None:
     """Reads the folders of the stages that `stage_graph` names, and fills the empty `output`."""
     use_threads(context.threads)
+    stage = Stage(spec, inputs, output, context)
+    context.monitor.device_chosen(stage.device.type)
+    remedy = "lower training.batch_size or training.image_size"
+    if name in _INFERENCE_STAGES:
+        remedy = "choose a lower training.image_size or a smaller backbone"
     try:
-        _STAGES[name](Stage(spec, inputs, output, context))
-    except (MemoryError, RuntimeError) as error:
-        # The CPU's allocator raises a plain RuntimeError.
-        known = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not known and "can't allocate memory" not in str(error):
-            raise
-        raise CoteaError(
-            "out_of_memory",
-            f"{name} ran out of memory. Lower training.batch_size or training.image_size.",
-        ) from error
+        with explaining_out_of_memory(name, remedy):
+            _STAGES[name](stage)
+        (output / DEVICE_FILE).write_text(stage.device.type)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise

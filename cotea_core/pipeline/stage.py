@@ -23,6 +23,8 @@ from cotea_core.training.method import Setup
 from cotea_core.training.progress import Progress
 from cotea_core.training.scan import evaluating, scan_chunks
 
+DEVICE_FILE = "device.txt"
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -34,6 +36,11 @@ class Stage:
     @cached_property
     def device(self) -> torch.device:
         return best_device()
+
+    def earlier_devices(self) -> dict[str, str]:
+        """What each stage that this one reads ran on, where its folder says so."""
+        files = {name: folder / DEVICE_FILE for name, folder in self.inputs.items()}
+        return {name: file.read_text() for name, file in files.items() if file.exists()}
 
     @cached_property
     def progress(self) -> Progress:

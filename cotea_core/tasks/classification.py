@@ -21,7 +21,9 @@ class Classification:
     def inputs(
         self, rows: np.ndarray, architecture: Architecture, recipe: Recipe, device: torch.device
     ) -> Inputs:
-        return Inputs(rows, architecture, device, recipe.flip, recipe.zoom)
+        return Inputs(
+            rows, architecture, device, recipe.flip, recipe.zoom, batch_size=recipe.batch_size
+        )
 
     def truth(self, data: PreparedData, split: SplitName) -> np.ndarray:
         return data.labels(split)

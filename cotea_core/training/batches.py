@@ -46,9 +46,17 @@ class Inputs:
     zoom: bool = False
     on_chunk: Callable[[], None] | None = None
     """Called throughout a pass over all rows. It may raise to stop the pass."""
+    batch_size: int | None = None
+    """Of a training step."""
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def fitting(self, images: int) -> int:
+        """On a GPU, no more images than a step holds, so that a lower batch size always helps."""
+        if self.device.type == "cuda" and self.batch_size:
+            return min(images, 2 * self.batch_size)
+        return images
 
     def table(self, values: Any) -> Any:
         """A value for each row, such as its label, ready for `Samples.take`."""
@@ -71,7 +79,7 @@ class Inputs:
         index = np.arange(len(self)) if index is None else index
         side = self.architecture.image_size
         frozen = self.architecture.trainable_blocks == 0
-        chunk = _FEATURE_CHUNK if frozen else inference_chunk(self.device, side)
+        chunk = _FEATURE_CHUNK if frozen else self.fitting(inference_chunk(self.device, side))
         for start in range(0, len(index), chunk):
             if self.on_chunk:
                 self.on_chunk()

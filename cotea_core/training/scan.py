@@ -16,7 +16,7 @@ from cotea_core.training.progress import Progress
 
 N = TypeVar("N", bound=nn.Module)
 
-_STATISTICS_BATCHES = (8, 32)
+_STATISTICS_BATCHES, _STATISTICS_IMAGES = 8, 32
 _WHOLE_PAIRS = 16
 
 
@@ -58,7 +58,9 @@ def scan(
 def with_statistics_of(inputs: Inputs, network: N) -> N:
     """A copy of `network` in eval mode, whose BatchNorm layers are set for `inputs`."""
     rng, copy = np.random.default_rng(0), deepcopy(network)
-    batches = rng.integers(len(inputs), size=_STATISTICS_BATCHES)
+    batches = rng.integers(
+        len(inputs), size=(_STATISTICS_BATCHES, inputs.fitting(_STATISTICS_IMAGES))
+    )
     update_bn((inputs.augmented(index, rng) for index in batches), copy)
     return copy.eval()
 

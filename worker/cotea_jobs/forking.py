@@ -21,9 +21,6 @@ def start_fork_server(*modules: str) -> None:
     share_cores_politely()
     # Keeps the working directory out of the server's `sys.path`.
     os.environ["PYTHONSAFEPATH"] = "1"
-    # CUDA is unusable in a fork of a process that initialised it. With this, a library that asks
-    # `torch.cuda.is_available()` as it is imported initialises nothing.
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     if CONTEXT.get_start_method() == "forkserver":
-        CONTEXT.set_forkserver_preload([*_LIBRARIES, *modules])
+        CONTEXT.set_forkserver_preload(["cotea_jobs.fork_safe_cuda", *_LIBRARIES, *modules])
         multiprocessing.forkserver.ensure_running()

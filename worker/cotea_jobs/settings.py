@@ -42,6 +42,8 @@ class Settings(BaseSettings):
     max_body_size: ByteSize = Field(ByteSize(100 * 2**20), gt=0)
     max_pending_predictions: int = Field(128, ge=1)
     max_loaded_models: int = Field(4, ge=1)
+    serving_device: Literal["cpu", "cuda"] = "cpu"
+    """The CPU by default, so that served models take no memory from the GPU that trains."""
 
     slots: int | None = Field(None, ge=1)
     """None is one per GPU, or else one."""

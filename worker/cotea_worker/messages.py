@@ -14,6 +14,11 @@ class CheckpointStored:
 
 
 @dataclass(frozen=True)
+class FellBack:
+    """The slot's GPU has stopped working, so the stage runs on the CPU."""
+
+
+@dataclass(frozen=True)
 class Succeeded:
     result: Result | None
 
@@ -35,7 +40,7 @@ class Crashed:
 
 
 Outcome = Succeeded | Failed | Interrupted | Crashed
-Message = Progress | CheckpointStored | Outcome
+Message = Progress | CheckpointStored | FellBack | Outcome
 
 
 def outcome_of(error: Exception, culprit: str) -> Failed | Crashed:

@@ -5,6 +5,7 @@ import math
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -23,6 +24,7 @@ from cotea_worker.eta import Eta
 from cotea_worker.messages import (
     CheckpointStored,
     Crashed,
+    FellBack,
     Interrupted,
     Outcome,
     Succeeded,
@@ -38,6 +40,10 @@ class _PipeMonitor(Monitor):
         self._pipe, self._store, self._attempt = pipe, store, attempt
         self._eta = Eta()
         self._asked_to_stop = False
+
+    def device_chosen(self, device: str) -> None:
+        if device == "cpu" and os.environ[VISIBLE_GPUS]:
+            self._pipe.send(FellBack())
 
     def progress(self, fraction: float, losses: Mapping[str, float]) -> None:
         # JSON has no NaN.
@@ -66,8 +72,8 @@ def main(
 ) -> None:
     os.setpgid(0, 0)
     os.nice(settings.niceness)
-    if slot.gpu is not None:  # torch is imported already, but CUDA reads this only when first used.
-        os.environ[VISIBLE_GPUS] = slot.gpu
+    # torch is imported already, but CUDA reads this only when it is first used.
+    os.environ[VISIBLE_GPUS] = slot.gpu or ""
     start_logging(settings)
     store = open_store(settings)
     monitor = _PipeMonitor(pipe, store, assignment.attempt)
@@ -84,6 +90,15 @@ def main(
         if isinstance(outcome, Crashed) or error.__cause__:
             log.exception("The stage raised an error", extra=assignment.attempt.log_fields)
     pipe.send(outcome)
+
+
+def check_gpu(gpu: str, settings: Settings) -> None:
+    """Exits with status 0 if a stage could train on this GPU, and otherwise logs why not."""
+    from cotea_core.hardware import best_device
+
+    os.environ[VISIBLE_GPUS] = gpu
+    start_logging(settings)
+    sys.exit(best_device("cuda").type != "cuda")
 
 
 def _die_with_supervisor() -> None:

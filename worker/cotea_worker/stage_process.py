@@ -4,6 +4,7 @@ Each stage has its own, so that a native crash is contained and its exit frees t
 it is forked from a server that has imported torch already, which saves seconds at every stage.
 """
 
+import logging
 import os
 import signal
 from contextlib import suppress
@@ -16,6 +17,10 @@ from cotea_worker import stage_main
 from cotea_worker.messages import Crashed, Message
 from cotea_worker.slots import Slot
 
+_GPU_CHECK_SECONDS = 120
+
+log = logging.getLogger(__name__)
+
 
 def start_fork_server() -> None:
     forking.start_fork_server("cotea_worker.work", stage_main.__name__)
@@ -26,6 +31,24 @@ def wait_for_fork_server() -> None:
     probe = forking.CONTEXT.Process()
     probe.start()
     probe.join()
+
+
+def usable_gpus(gpus: list[str], settings: Settings) -> list[str]:
+    """Those that run a kernel. Each is tried in a process of its own, which may crash or hang."""
+    usable = []
+    for gpu in gpus:
+        start_fork_server()
+        check = forking.CONTEXT.Process(
+            target=stage_main.check_gpu, args=(gpu, settings), daemon=True
+        )
+        check.start()
+        check.join(_GPU_CHECK_SECONDS)
+        if check.exitcode == 0:
+            usable.append(gpu)
+        else:
+            check.kill()
+            log.warning("GPU %s cannot run a kernel, and gets no slot", gpu)
+    return usable
 
 
 class StageProcess:

@@ -23,7 +23,7 @@ from cotea_jobs.transitions import Transitions
 from cotea_jobs.views import Device
 from cotea_worker.scratch import abandoned_attempts
 from cotea_worker.slots import Slot, find_gpus, plan_slots
-from cotea_worker.stage_process import start_fork_server, wait_for_fork_server
+from cotea_worker.stage_process import start_fork_server, usable_gpus, wait_for_fork_server
 from cotea_worker.supervisor import Supervisor
 
 _LONGEST_SILENCE_SECONDS = 20
@@ -37,7 +37,7 @@ class Worker:
         self._transitions = Transitions(backend.database, backend.settings)
         # Containers on one host can have the same name and process id.
         self._name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
-        gpus = find_gpus()
+        gpus = usable_gpus(find_gpus(), self._settings)
         self._device = Device.GPU if gpus else Device.CPU
         self._slots = plan_slots(self._settings.slots, gpus)
         self._free_slots = SimpleQueue[Slot]()
