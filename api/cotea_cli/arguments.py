@@ -41,7 +41,24 @@ class UsageError(Exception):
     """The command line cannot be parsed."""
 
 
+class _Once(argparse.Action):
+    """Stores an option's value. argparse's own action would let a second replace the first."""
+
+    def __call__(
+        self, parser: ArgumentParser, options: Namespace, value: object, flag: str | None = None
+    ) -> None:
+        given = vars(options).setdefault("given", set())
+        if self.dest in given:
+            raise argparse.ArgumentError(self, "it takes one value, so give it once")
+        given.add(self.dest)
+        setattr(options, self.dest, value)
+
+
 class _Parser(ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         self.print_usage(sys.stderr)
         raise UsageError(message)
@@ -204,6 +221,10 @@ def _add_models(remote: Command) -> None:
     change.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
     change.add_argument("--rollback", action="store_true", help="point it to its previous model")
     change.add_argument("--delete", action="store_true")
+    alias.add_argument(
+        "--expect", metavar="ID", help="move it only from this model; `none` if it must be new"
+    )
+    _add_force(alias, "point it even to a rejected model")
 
     export = remote("export", "models:export", "Save a model as a bundle or as ONNX.")
     export.epilog = "Given an evaluation's id, it saves its predictions: a .csv, .jsonl or .zip."
@@ -217,6 +238,7 @@ def _add_models(remote: Command) -> None:
     imported.add_argument("bundle", type=Path, metavar="BUNDLE", help="its zip or its folder")
     imported.add_argument("--name", help="your own label for it")
     imported.add_argument("--alias", metavar="NAME", help="point this alias to it")
+    _add_force(imported, "set the alias even if the model was rejected")
 
     upload = remote("upload", "stored:upload", "Upload data, for jobs that name it by its id.")
     upload.add_argument("path", type=Path, metavar="PATH", help="a folder, a zip or a tar")
@@ -224,6 +246,7 @@ def _add_models(remote: Command) -> None:
     _add_limit(remote("uploads", "stored:uploads", "List uploaded data."))
     delete = remote("delete", "stored:delete", "Delete jobs, evaluations, models or uploads.")
     delete.add_argument("ids", nargs="+", metavar="ID")
+    _add_force(delete, "delete a model even if an alias could be rolled back to it")
 
 
 def _add_service(command: Command) -> None:
@@ -277,8 +300,8 @@ def _add_output(parser: ArgumentParser, text: str, default: Path | None = None) 
     _add_force(parser)
 
 
-def _add_force(parser: ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="replace files that exist")
+def _add_force(parser: ArgumentParser, text: str = "replace files that exist") -> None:
+    parser.add_argument("--force", action="store_true", help=text)
 
 
 def _add_json(parser: ArgumentParser) -> None:

@@ -15,14 +15,14 @@ from cotea_cli.arguments import DEMO_REPORT
 from cotea_cli.children import Child, exit_on_signals
 from cotea_cli.display import show_report
 from cotea_cli.remote import refuse_to_replace
-from cotea_cli.runs import follow
+from cotea_cli.runs import exit_for, follow
 from cotea_cli.terminal import Terminal
 from cotea_client import Client, ServerError
 from cotea_client.client import DEFAULT_URL
 from cotea_core.demo import CREDIT, DEMO_JOB, write_demo_data
 from cotea_core.errors import CoteaError
 from cotea_core.inference.predictions import Prediction
-from cotea_jobs.views import Status
+from cotea_jobs.views import JobView, Status
 
 _START_SECONDS = 120
 _LOG_FILE = "server.log"
@@ -48,8 +48,8 @@ def demo(options: Namespace) -> int:
             _wait_until_serving(client, server, scratch / _LOG_FILE)
             terminal.say(f"The service is at {url}")
             job = _train(terminal, client)
-            _predict(terminal, client, scratch / "data")
-            page = client.download_report(job, options.report or DEMO_REPORT)
+            _predict(terminal, client, scratch / "data", str(job.model))
+            page = client.download_report(job.id, options.report or DEMO_REPORT)
             terminal.say()
             terminal.say(f"Open the whole report in a browser: {page.resolve().as_uri()}", "bold")
             if options.serve:
@@ -62,7 +62,7 @@ def demo(options: Namespace) -> int:
             else:
                 terminal.say("For the dashboard, run `cotea demo --serve`, which keeps serving,")
                 terminal.say(f"or `cotea serve` on your own images, and open {DEFAULT_URL}/.")
-    return 0
+    return exit_for(job)
 
 
 def _write_data(terminal: Terminal, folder: Path) -> None:
@@ -76,7 +76,7 @@ def _write_data(terminal: Terminal, folder: Path) -> None:
     terminal.say(f"Run `cotea train {job_file}`, or `cotea submit {job_file}` with a server.")
 
 
-def _train(terminal: Terminal, client: Client) -> str:
+def _train(terminal: Terminal, client: Client) -> JobView:
     terminal.say()
     terminal.say("POST /jobs", "bold")
     terminal.say(json.dumps(DEMO_JOB))
@@ -89,15 +89,15 @@ def _train(terminal: Terminal, client: Client) -> str:
     terminal.say(f"GET /jobs/{job.id}/report", "bold")
     show_report(terminal, client.report(job.id))
     terminal.say("No label of the target was used in training. Expanded is the mean of the two.")
-    return job.id
+    return job
 
 
-def _predict(terminal: Terminal, client: Client, data: Path) -> None:
+def _predict(terminal: Terminal, client: Client, data: Path, model: str) -> None:
     terminal.say()
     terminal.say("POST /predict", "bold")
     classes = sorted((data / DEMO_JOB["target"]["test"]).iterdir())
     images = [min(folder.iterdir()) for folder in classes[:3]]
-    for image, result in zip(images, client.predict(*images).predictions, strict=True):
+    for image, result in zip(images, client.predict(*images, model=model).predictions, strict=True):
         if not isinstance(result, Prediction):
             raise CoteaError("demo_failed", f"{image.name} got no label: {result}")
         terminal.say(f"{image.relative_to(data)} is a {result.label} ({result.confidence:.0%})")

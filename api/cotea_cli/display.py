@@ -12,7 +12,7 @@ _MOST_CLASSES_SHOWN = 50
 
 def show_report(terminal: Terminal, report: Report) -> None:
     verdict = report.verdict
-    terminal.say(verdict.summary, "bold")
+    terminal.say(verdict.summary, "bold red" if verdict.decision == "reject" else "bold")
     for caution in verdict.warnings:
         terminal.say(f"warning: {caution.message}", "yellow")
     for warning in report.data.warnings:
@@ -20,12 +20,12 @@ def show_report(terminal: Terminal, report: Report) -> None:
     if report.served:
         terminal.say(report.served.summary, "dim")
     terminal.say()
+    rows = [(name.replace("_", " "), scores) for name, scores in report.scores]
+    if report.balanced:
+        rows.insert(0, ("student, balanced", report.balanced))
     terminal.table(
         (f"{report.metric}, %", ">source", ">target", ">expanded"),
-        (
-            (name.replace("_", " "), *map(figure, (each.source, each.target, each.expanded)))
-            for name, each in report.scores
-        ),
+        ((name, *map(figure, (each.source, each.target, each.expanded))) for name, each in rows),
     )
 
 

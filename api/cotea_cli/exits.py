@@ -12,6 +12,7 @@ class Exit(IntEnum):
     UNAVAILABLE = 5
     UNAUTHORIZED = 6
     PARTIAL = 7
+    REJECTED = 8
     INTERRUPTED = 130
     BROKEN_PIPE = 141
 
@@ -25,5 +26,6 @@ MEANINGS = {
     Exit.UNAVAILABLE: "the server is down or busy; try again",
     Exit.UNAUTHORIZED: "the key is missing or wrong",
     Exit.PARTIAL: "some images were unreadable; the others were predicted",
+    Exit.REJECTED: "the job succeeded, but its model is rejected; the model is kept",
     Exit.INTERRUPTED: "Ctrl-C; a submitted job keeps running",
 }

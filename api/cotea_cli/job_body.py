@@ -28,18 +28,26 @@ def job_of(options: Namespace, may_be_local: bool, teachers_are_paths: bool = Fa
         if teachers_are_paths:
             _anchor_teachers(body, folder)
     fields = (*(field for field, _, _ in JOB_FLAGS.values()), "classes", "skip_unreadable")
-    for field in fields:
-        if (value := getattr(options, field)) is not None:
-            _assign(body, field, value)
-    assign_all(body, options.set)
+    flags = {field: value for field in fields if (value := getattr(options, field)) is not None}
+    for field, value in flags.items():
+        _assign(body, field, value)
+    assign_all(body, options.set, flags)
     if not options.file and not {"source", "target"} <= body.keys():
         raise CoteaError("invalid_argument", "Give a job's file, or --source and --target.")
     return parse(JobSpec, body)
 
 
-def assign_all(body: dict[str, Any], assignments: Iterable[tuple[str, str]]) -> None:
-    """A value is JSON if it can be, and otherwise text."""
+def assign_all(
+    body: dict[str, Any], assignments: Iterable[tuple[str, str]], given: Iterable[str] = ()
+) -> None:
+    """A value is JSON if it can be, and otherwise text. None may replace a field in `given`."""
+    given = list(given)
     for field, text in assignments:
+        for earlier in given:
+            if f"{earlier}.".startswith(f"{field}.") or field == f"{earlier}.path":
+                message = f"--set {field} would replace the {earlier} that is also given. Drop one."
+                raise CoteaError("invalid_argument", message)
+        given.append(field)
         try:
             value = json.loads(text)
         except ValueError:

@@ -35,7 +35,7 @@ def submit(call: Call) -> Exit:
 @remote
 def jobs(call: Call) -> None:
     call.terminal.table(
-        ("id", "status", "submitted", "preset", ">source", ">target", "data"),
+        ("id", "status", "decision", "submitted", "preset", ">source", ">target", "data"),
         map(_row, call.listed(partial(call.client.jobs, call.options.status))),
     )
 
@@ -72,6 +72,7 @@ def _row(job: JobView) -> tuple[str, ...]:
     return (
         job.id,
         f"running {running[0].name} {running[0].progress:.0%}" if running else job.status,
+        job.decision or "-",
         moment(job.created_at),
         job.preset,
         *scores_of(job),

@@ -8,7 +8,7 @@ from cotea_cli.bars import transfer_bar
 from cotea_cli.offline import export_bundle, find_bundle
 from cotea_cli.remote import Call, kind_of, pages, refuse_to_replace, remote
 from cotea_cli.scoring import save_predictions
-from cotea_cli.wording import moment, scores_of
+from cotea_cli.wording import headline_facts, moment, scores_of
 from cotea_core.data.problems import quoted
 from cotea_core.errors import CoteaError
 from cotea_jobs.views import ModelView
@@ -20,11 +20,8 @@ def models(call: Call) -> None:
         _show(call, call.client.model(call.model(call.options.model)))
         return
     call.terminal.table(
-        ("id", "created", "task", ">source", ">target", "backbone", "aliases"),
-        (
-            (m.id, moment(m.created_at), m.task, *scores_of(m), m.backbone, " ".join(m.aliases))
-            for m in call.listed(call.client.models)
-        ),
+        ("id", "decision", "created", "task", ">source", ">target", "backbone", "aliases"),
+        map(_row, call.listed(call.client.models)),
     )
 
 
@@ -33,23 +30,26 @@ def alias(call: Call) -> None:
     options, client, terminal = call.options, call.client, call.terminal
     if options.name is None and (options.delete or options.rollback):
         raise CoteaError("invalid_argument", "Name the alias.")
+    if options.expect is not None and not (options.model or options.rollback):
+        raise CoteaError("invalid_argument", "--expect goes with a MODEL, or with --rollback.")
+    terms = {"expected": options.expect and call.model(options.expect), "force": options.force}
     if options.delete:
         client.delete_alias(options.name)
         terminal.json({"deleted": [options.name]})
         terminal.say(f"Deleted {options.name}.")
         return
     if options.rollback:
-        found = [client.roll_back_alias(options.name)]
+        found = [client.roll_back_alias(options.name, **terms)]
     elif options.model:
-        found = [client.set_alias(options.name, call.model(options.model))]
+        found = [client.set_alias(options.name, call.model(options.model), **terms)]
     else:
         every = [each for page in pages(client.aliases) for each in page.items]
         found = [each for each in every if options.name in (None, each.name)]
         if options.name is not None and not found:
             raise CoteaError("alias_not_found", f"There is no alias {options.name!r}.")
     terminal.json({"items": found, "total": len(found)} if options.name is None else found[0])
-    rows = ((each.name, each.model, each.previous or "-") for each in found)
-    terminal.table(("alias", "model", "previous"), rows)
+    rows = ((a.name, a.model, a.previous or "-", client.model(a.model).decision) for a in found)
+    terminal.table(("alias", "model", "previous", "decision"), rows)
 
 
 @remote
@@ -80,9 +80,14 @@ def import_model(call: Call) -> None:
         model = client.import_model(find_bundle(options.bundle), options.name, progress)
     if options.alias:
         call.terminal.note(f"Imported {model.id}.")
-        client.set_alias(options.alias, model.id)
+        client.set_alias(options.alias, model.id, force=options.force)
         model = client.model(model.id)
     _show(call, model)
+
+
+def _row(model: ModelView) -> tuple[str, ...]:
+    about = model.id, model.decision, moment(model.created_at), model.task
+    return *about, *scores_of(model), model.backbone, " ".join(model.aliases)
 
 
 def _output(call: Call, stem: str, suffix: str) -> Path:
@@ -104,6 +109,7 @@ def _show(call: Call, model: ModelView) -> None:
         {
             "id": model.id,
             "name": model.name,
+            **headline_facts(model),
             "aliases": " ".join(model.aliases),
             "job": model.job,
             "created": moment(model.created_at),
@@ -113,6 +119,5 @@ def _show(call: Call, model: ModelView) -> None:
             "input": "{} high, {} wide".format(*model.input_size),
             "precision": model.precision,
             "size": decimal(model.size_bytes) if model.size_bytes else None,
-            model.metric or "score": "{} on the source, {} on the target".format(*scores_of(model)),
         }
     )

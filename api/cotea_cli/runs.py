@@ -9,7 +9,7 @@ from cotea_cli.exits import Exit
 from cotea_cli.failures import show_error
 from cotea_cli.remote import Call, kind_of, pages, remote
 from cotea_cli.terminal import Terminal
-from cotea_cli.wording import moment
+from cotea_cli.wording import headline_facts, moment
 from cotea_client.following import Run
 from cotea_jobs.views import (
     EvaluationDetail,
@@ -32,6 +32,7 @@ def status(call: Call) -> Exit:
     terminal.json(run)
     facts = {"id": run.id, "status": run.status, "task": run.task, "model": run.model}
     if isinstance(run, JobView):
+        facts |= headline_facts(run)
         facts |= {"source": run.source, "target": run.target, "preset": run.preset}
     else:
         facts |= {"data": run.data}
@@ -48,7 +49,7 @@ def status(call: Call) -> Exit:
         terminal.note(run.notice.message, "yellow")
     if run.error:
         show_error(terminal, run.error)
-    return _EXITS.get(run.status, Exit.OK)
+    return exit_for(run)
 
 
 @remote
@@ -69,7 +70,7 @@ def logs(call: Call) -> Exit:
             _show_entry(terminal, data)
             terminal.results.file.flush()
         elif isinstance(data, RunView):
-            outcome = _EXITS.get(data.status, Exit.OK)
+            outcome = exit_for(data)
     return outcome
 
 
@@ -132,7 +133,7 @@ def conclude(call: Call, run: JobView | EvaluationDetail) -> Exit:
         if run.error:
             show_error(terminal, run.error)
         terminal.note(f"{run.id}: {run.status}. `cotea retry {run.id}` continues it.")
-        return _EXITS[run.status]
+        return exit_for(run)
     terminal.say()
     if isinstance(run, EvaluationDetail):
         show_evaluation(terminal, run)
@@ -141,7 +142,17 @@ def conclude(call: Call, run: JobView | EvaluationDetail) -> Exit:
         terminal.say()
         terminal.say(f"Report:   cotea report {run.id} --html report.html")
         terminal.say(f"Predict:  cotea predict --model {run.model} IMAGES")
-    return Exit.OK
+    if exit_for(run) == Exit.REJECTED:
+        terminal.note(
+            f"{run.model} is rejected. It is kept, but gets no alias unless forced.", "red"
+        )
+    return exit_for(run)
+
+
+def exit_for(run: RunView) -> Exit:
+    if isinstance(run, JobView) and run.decision == "reject":
+        return Exit.REJECTED
+    return _EXITS.get(run.status, Exit.OK)
 
 
 def _is_evaluation(run_id: str) -> bool:

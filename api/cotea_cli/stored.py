@@ -1,5 +1,8 @@
 """`cotea upload`, `uploads` and `delete`."""
 
+from collections.abc import Callable
+from functools import partial
+
 from rich.filesize import decimal
 
 from cotea_cli.bars import transfer_bar
@@ -33,10 +36,10 @@ def uploads(call: Call) -> None:
 @remote
 def delete(call: Call) -> None:
     client, names = call.client, call.options.ids
-    deleters = {
+    deleters: dict[str, Callable[[str], None]] = {
         "job": client.delete_job,
         "evaluation": client.delete_evaluation,
-        "model": client.delete_model,
+        "model": partial(client.delete_model, force=call.options.force),
         "dataset": client.delete_dataset,
     }
     if other := [name for name in names if kind_of(name) not in deleters]:

@@ -51,7 +51,8 @@ def train(options: Namespace) -> Exit:
             "bundle": bundle,
             "report": report_file,
             "page": page,
-            **report.model_dump(mode="json", include={"metric", "verdict", "scores"}),
+            "decision": report.verdict.decision,
+            **report.model_dump(mode="json", include={"metric", "verdict", "scores", "balanced"}),
             "data": {"warnings": report.data.warnings},
         }
     )
@@ -60,6 +61,9 @@ def train(options: Namespace) -> Exit:
     terminal.say()
     terminal.say(f"Report:   {page}")
     terminal.say(f"Predict:  cotea predict --bundle {shlex.quote(str(output))} IMAGES")
+    if report.verdict.decision == "reject":
+        terminal.note(f"The model is rejected. It is kept in {output}, but do not use it.", "red")
+        return Exit.REJECTED
     return Exit.OK
 
 

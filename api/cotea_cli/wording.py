@@ -2,19 +2,41 @@
 
 from datetime import datetime
 
-from cotea_jobs.views import JobView, ModelView
+from cotea_core.evaluation.report import Decision
+from cotea_jobs.views import Headline
+
+_DECISIONS: dict[Decision, str] = {
+    "ship": "ship",
+    "check": "check (label a few target images, and score it, first)",
+    "reject": "reject (do not use this model)",
+}
 
 
 def figure(score: float | None) -> str:
     return "-" if score is None else f"{score:.1f}"
 
 
-def scores_of(student: JobView | ModelView) -> tuple[str, str]:
-    """On the source and the target. `~` marks the estimate that stands in for a measured score."""
-    scores, estimate = student.scores, student.estimated_target
-    source, target = (scores.source, scores.target) if scores else (None, None)
-    is_estimated = target is None and estimate is not None
-    return figure(source), f"~{figure(estimate)}" if is_estimated else figure(target)
+def scores_of(student: Headline) -> tuple[str, str]:
+    """On the source and the target. An estimate only ever stands in for a measured score."""
+    source, target = _measured(student, "source"), _measured(student, "target")
+    if target is None and student.estimated_target is not None and student.decision != "reject":
+        target = f"~{figure(student.estimated_target)} estimated"
+    return source or "-", target or "-"
+
+
+def _measured(student: Headline, domain: str) -> str | None:
+    if (balanced := getattr(student.balanced, domain, None)) is not None:
+        return f"{figure(balanced)} balanced"
+    score = getattr(student.scores, domain, None)
+    return None if score is None else figure(score)
+
+
+def headline_facts(student: Headline) -> dict[str, str | None]:
+    scores = "{} on the source, {} on the target".format(*scores_of(student))
+    return {
+        "decision": student.decision and _DECISIONS[student.decision],
+        student.metric or "score": student.decision and scores,
+    }
 
 
 def moment(time: datetime) -> str:

@@ -308,19 +308,31 @@ class Client:
             pack_bundle(Path(bundle), packed := Path(scratch, "bundle.zip"))
             return self.import_model(packed, name, progress)
 
-    def delete_model(self, model: str) -> None:
-        self._send("DELETE", "models", model)
+    def delete_model(self, model: str, *, force: bool = False) -> None:
+        """A model that an alias could be rolled back to needs `force`."""
+        self._send("DELETE", "models", model, query={"force": force})
 
     def aliases(self, limit: int = 50, offset: int = 0) -> Page[AliasView]:
         query = {"limit": limit, "offset": offset}
         return self._call(Page[AliasView], "GET", "aliases", query=query)
 
-    def set_alias(self, name: str, model: str) -> AliasView:
-        return self._call(AliasView, "PUT", "aliases", name, **json_body({"model": model}))
+    def set_alias(
+        self, name: str, model: str, *, expected: str | None = None, force: bool = False
+    ) -> AliasView:
+        """A rejected model needs `force`.
 
-    def roll_back_alias(self, name: str) -> AliasView:
-        """Points it to its previous model."""
-        return self._call(AliasView, "POST", "aliases", name, "rollback")
+        `expected` is the id of the model that the alias must point to now, or "none" if it must
+        not exist yet.
+        """
+        request = json_body({"model": model, "expected": expected, "force": force})
+        return self._call(AliasView, "PUT", "aliases", name, **request)
+
+    def roll_back_alias(
+        self, name: str, *, expected: str | None = None, force: bool = False
+    ) -> AliasView:
+        """Points it to its previous model, on the same terms as `set_alias`."""
+        request = json_body({"expected": expected, "force": force})
+        return self._call(AliasView, "POST", "aliases", name, "rollback", **request)
 
     def delete_alias(self, name: str) -> None:
         self._send("DELETE", "aliases", name)

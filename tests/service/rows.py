@@ -46,16 +46,17 @@ def stored_files(backend):
     return sorted(file.read_text() for file in root.rglob("*") if file.is_file())
 
 
-def finish_all(backend):
+def finish_all(backend, result=EXPORT):
     transitions = transitions_of(backend)
     while assignment := transitions.claim("test"):
         attempt = assignment.attempt
         store_output(backend, attempt)
-        transitions.succeed(attempt, EXPORT if attempt.stage == "export" else None)
+        transitions.succeed(attempt, result if attempt.stage == "export" else None)
         transitions.discard_leftovers(attempt)
 
 
-def succeeded_job(backend):
+def succeeded_job(backend, **headline):
     job_id = submit(backend)
-    finish_all(backend)
+    model = ModelInfo.model_validate(dict(EXPORT.model) | headline)
+    finish_all(backend, Result(EXPORT.report, EXPORT.summary | headline, model))
     return view(backend, job_id)

@@ -29,6 +29,20 @@ QUICK_JOB = {
     "training": {"steps": 10, "image_size": 32},
 }
 ENDLESS_JOB = QUICK_JOB | {"training": {"steps": 10_000_000, "image_size": 32}}
+# Its target holds one class alone, and its model gets every test image wrong.
+REJECTED_JOB = QUICK_JOB | {
+    "uda_method": "ddc",
+    "target": {
+        "train": "target/train/red",
+        "test": {
+            "items": [
+                {"image": f"target/test/{shown}/{number}.png", "label": label}
+                for shown, label in zip(CLASSES, CLASSES[1:] + CLASSES[:1], strict=True)
+                for number in range(2, 8)
+            ]
+        },
+    },
+}
 
 
 def write_images(root):

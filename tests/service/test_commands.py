@@ -24,7 +24,7 @@ from cotea_cli.main import main
 from cotea_cli.mask_files import png_names
 from cotea_core.spec import JobSpec
 from tests.service.servers import free_port
-from tests.service.stack import CLASSES, QUICK_JOB, environment
+from tests.service.stack import CLASSES, QUICK_JOB, REJECTED_JOB, environment
 
 QUICKLY = ["--backbone=resnet18.tv_in1k", "--image-size=32", "--steps=10"]
 ODD_NAME = "[bold]:smile:\x9b31m"
@@ -135,6 +135,14 @@ def test_a_teachers_path_starts_beside_the_file_but_a_models_name_is_no_path(cot
         ("", ["jobs", "--limit=none"], 2, "whole number"),
         ("", ["jobs", "--mistyped"], 2, "--mistyped"),
         ("", ["delete", "default"], 2, "--delete"),
+        ("", ["submit", "--source=a", "--target=b", "--target=c"], 2, "--target: it takes one"),
+        ("", ["sample", "--seed=0", "--seed=1"], 2, "--seed: it takes one"),
+        ("", ["predict", "job", "--model=a", "--model=b"], 2, "--model: it takes one"),
+        ("", ["submit", "--source=a", "--target=b", "--set=target.train=c"], 2, "would replace"),
+        ("", ["submit", "--target=b", "--set=target.train.path=c"], 2, "would replace"),
+        ("", ["submit", "--steps=1", "--set=training={}"], 2, "would replace"),
+        ("", ["submit", "--set=seed=1", "--set=seed=2"], 2, "would replace"),
+        ("", ["alias", "live", "--delete", "--expect=none"], 2, "--rollback"),
     ],
 )
 def test_a_mistake_gets_its_status_and_its_remedy(cotea, text, arguments, status, hint):
@@ -317,3 +325,37 @@ def test_the_small_distribution_needs_only_what_it_declares(server, data_root, t
         assert ran.returncode == 0, ran.stderr
     ran = run("train", "job.yaml")
     assert (ran.returncode, "cotea-ude-client" in ran.stderr) == (2, True)
+
+
+def test_a_rejected_model_has_a_status_of_its_own_and_is_promoted_only_by_force(cotea, server):
+    write("job.json", json.dumps(REJECTED_JOB))
+    job = cotea("submit", "job.json", "--json", expect=8).json
+    assert (job["status"], job["decision"], job["scores"]["target"]) == ("succeeded", "reject", 0)
+    assert "is rejected" in cotea("status", job["id"], "--wait", expect=8).err
+    assert "Decision: reject" in cotea("logs", job["id"], "--follow", expect=8).out
+    assert "reject (do not use" in cotea("status", job["id"], expect=8).out
+    assert "reject (do not use" in cotea("models", job["id"]).out
+    for listing in ("jobs", "models"):
+        row = cotea(listing).out.splitlines()[1].split()
+        assert {"reject", "0.0"} <= set(row)
+
+    good, bad = server.first_job.model, job["model"]
+    cotea("alias", "live", good, "--expect=none")
+    assert "--force" in cotea("alias", "live", job["id"], expect=1).err
+    assert "reject" in cotea("alias", "live", bad, "--force", "--expect", server.first_job.id).out
+    cotea("alias", "live", "--rollback", "--expect", bad)
+    assert good in cotea("alias", "live", "--rollback", "--expect", bad, "--force", expect=1).err
+    assert "rejected" in cotea("alias", "live", "--rollback", expect=1).err
+    assert "--force" in cotea("delete", bad, expect=1).err
+    cotea("delete", bad, "--force")
+    cotea("alias", "live", "--delete")
+
+
+def test_a_rejected_bundle_is_kept_and_stays_rejected_when_imported(cotea, server, data_root):
+    write("job.json", json.dumps(REJECTED_JOB))
+    trained = cotea("train", "job.json", "--data-root", data_root, "--json", expect=8).json
+    assert (trained["decision"], Path(trained["page"]).exists()) == ("reject", True)
+    assert "rejected" in cotea("import", "model", "--alias=live", expect=1).err
+    model = cotea("import", "model", "--alias=live", "--force", "--json").json
+    assert (model["decision"], model["aliases"]) == ("reject", ["live"])
+    cotea("alias", "live", "--delete")

@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from cotea_core.tasks.colours import class_colours
 from tests.service.servers import program
-from tests.service.stack import ENDLESS_JOB, QUICK_JOB, Stack, write_images
+from tests.service.stack import ENDLESS_JOB, QUICK_JOB, REJECTED_JOB, Stack, write_images
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 PHONE = {"width": 375, "height": 740}
@@ -193,10 +193,42 @@ def test_from_a_folder_of_images_to_predictions(dashboard, tmp_path):
     dashboard.shows("None. An alias")
     assert client.model("default").id == before
     dashboard.press("Delete")
+    page.get_by_label("Give up rolling back default").check()
     dashboard.confirm("Delete model")
     dashboard.shows("The model is deleted")
     assert HOSTILE not in [model.name for model in client.models().items]
     assert dashboard.refusals == [401, 422, 422]
+
+
+def test_a_rejected_model_is_marked_and_needs_consent_and_a_stale_page_moves_nothing(dashboard):
+    page, client = dashboard.page, dashboard.stack.client
+    good, bad = (client.wait(client.submit(job).id) for job in (QUICK_JOB, REJECTED_JOB))
+    client.set_alias("live", good.model)
+    dashboard.open(f"jobs/{bad.id}")
+    dashboard.shows("Reject", page.locator(".heading"))
+    for name in ("Jobs", "Models"):
+        dashboard.follow(name)
+        expect(page.get_by_role("heading", level=1)).to_have_text(name)
+        dashboard.shows("Reject", page.locator("tbody tr").first)
+
+    dashboard.follow(bad.model)
+    dashboard.shows("Do not use this model")
+    expect(page.locator(".figures")).not_to_contain_text("≈")
+    dashboard.press("Point an alias here")
+    page.get_by_role("dialog").get_by_label("Alias").fill("live")
+    dashboard.confirm("Set alias")
+    expect(page.locator("dialog :invalid[type=checkbox]")).to_be_focused()
+    assert client.model("live").id == good.model
+    page.get_by_label("Use this rejected model anyway").check()
+    dashboard.confirm("Set alias")
+
+    dashboard.press("Roll back")
+    assert client.roll_back_alias("live").model == good.model  # A colleague was quicker.
+    dashboard.confirm("Roll back")
+    dashboard.shows(f"now points to {good.model}", page.get_by_role("dialog"))
+    dashboard.shows("None. An alias")
+    assert (client.model("live").id, dashboard.refusals) == (good.model, [401, 409])
+    client.delete_alias("live")
 
 
 def test_a_mask_is_shown_with_its_legend(dashboard, tmp_path):

@@ -105,6 +105,8 @@ def test_an_alias_can_be_rolled_back_until_its_last_model_is_deleted(serve, back
     with ThreadPoolExecutor(4) as pool:
         answers = pool.map(http.post, ["/aliases/default/rollback"] * 20)
         assert [each.json()["model"] for each in answers].count(first) == 10
-    assert http.delete(f"/models/{second}").status_code == 204
+    assert refusal(http.delete(f"/models/{second}")) == (409, "needed_for_rollback")
+    assert http.get("/aliases").json()["items"] == [back]
+    assert http.delete(f"/models/{second}?force=true").status_code == 204
     assert refusal(http.post("/aliases/default/rollback")) == (409, "no_previous_model")
     assert refusal(http.post("/aliases/other/rollback")) == (404, "alias_not_found")

@@ -63,6 +63,12 @@ def upsert(session: Session, table: type[Base]) -> postgresql.Insert | sqlite.In
     return sqlite.insert(table) if _is_sqlite(session) else postgresql.insert(table)
 
 
+def lock_table(session: Session, table: type[Base]) -> None:
+    """Makes its other writers wait until the transaction ends, as they always do on SQLite."""
+    if not _is_sqlite(session):
+        session.connection().exec_driver_sql(f"LOCK {table.__tablename__} IN EXCLUSIVE MODE")
+
+
 def page(
     session: Session, query: Select[Row], limit: int, offset: int
 ) -> tuple[Sequence[Row], int]:

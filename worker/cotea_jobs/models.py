@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, selectinload
 
 from cotea_core.inference.bundle_info import read_bundle_info
 from cotea_jobs.backend import Backend
-from cotea_jobs.database import now, page, upsert
+from cotea_jobs.database import lock_table, now, page, upsert
 from cotea_jobs.errors import Conflict, NotFound
 from cotea_jobs.garbage import discard, storing
 from cotea_jobs.tables import LIVE_JOBS, NAME, Alias, Model, new_id
@@ -22,6 +22,7 @@ _ALIASED = select(Alias.model_id).where(Alias.name == bindparam("name")).scalar_
 _LOCATE = select(Model.id, Model.bundle_key).where(
     Model.id == func.coalesce(_ALIASED, bindparam("name"))
 )
+_NEWEST_FIRST = select(Model).order_by(Model.created_at.desc(), Model.id)
 
 
 class StoredModel(NamedTuple):
@@ -35,23 +36,24 @@ def locate_model(session: Session, name: str) -> StoredModel:
         row := session.connection().execute(_LOCATE, {"name": name}).first()
     ):
         return StoredModel(*row)
-    raise _not_found(name)
+    raise _not_found(session, name)
 
 
 def find_model(session: Session, name: str, *, lock: bool = False) -> Model:
     """By id or alias. A locked model cannot be deleted until the transaction ends."""
     model = session.get(Model, locate_model(session, name).id, with_for_update=lock or None)
     if model is None:
-        raise _not_found(name)
+        raise _not_found(session, name)
     return model
 
 
-def _not_found(name: str) -> NotFound:
-    remedy = (
-        "The first job to succeed sets it, and so does PUT /aliases/default."
-        if name == DEFAULT_ALIAS
-        else "GET /models lists them."
-    )
+def _not_found(session: Session, name: str) -> NotFound:
+    remedy = "GET /models lists them."
+    if name == DEFAULT_ALIAS:
+        remedy = "The next model that is not rejected gets it, or set it with PUT /aliases/default."
+        newest = session.scalar(_NEWEST_FIRST.limit(1))
+        if newest and describe_model(newest).decision == "reject":
+            remedy = f"{newest.id} was rejected, and its job's report says why. {remedy}"
     return NotFound("model_not_found", f"No model has the id or alias {name!r}. {remedy}")
 
 
@@ -63,11 +65,14 @@ def describe_model(model: Model) -> ModelView:
 
 def inspect_bundle(folder: Path) -> ModelInfo:
     info = read_bundle_info(folder)
-    headline = Headline()
-    with suppress(ValidationError):  # Anyone may have written it.
-        headline = Headline.model_validate(info.provenance)
+    headline = {}
+    for field in Headline.model_fields.keys() & info.provenance.keys():
+        # Anyone may have written it, and one bad field must not hide a rejection.
+        with suppress(ValidationError):
+            valid = Headline.model_validate({field: info.provenance[field]})
+            headline |= valid.model_dump(exclude_none=True)
     return ModelInfo(
-        **dict(headline),
+        **headline,
         precision=info.served.precision,
         task=info.task,
         classes=info.classes,
@@ -80,21 +85,21 @@ def inspect_bundle(folder: Path) -> ModelInfo:
 
 
 def list_models(session: Session, limit: int, offset: int) -> Page[ModelView]:
-    query = select(Model).order_by(Model.created_at.desc(), Model.id)
-    models, total = page(session, query.options(selectinload(Model.aliases)), limit, offset)
+    models, total = page(session, _NEWEST_FIRST.options(selectinload(Model.aliases)), limit, offset)
     bulky = {"coding": None, "provenance": None}
     items = [describe_model(model).model_copy(update=bulky) for model in models]
     return Page(items=items, total=total)
 
 
 def add_model(session: Session, model: Model, info: ModelInfo) -> Model:
-    """It becomes the default only if there is none."""
+    """It becomes the default only if there is none, and never if it was rejected."""
     model.id, model.created_at = new_id("model"), now(session)
     model.info = json.loads(info.model_dump_json())  # That turns NaN, which JSON lacks, into null.
     session.add(model)
     session.flush()
-    default = upsert(session, Alias).values(name=DEFAULT_ALIAS, model_id=model.id)
-    session.execute(default.on_conflict_do_nothing())
+    if info.decision != "reject":
+        default = upsert(session, Alias).values(name=DEFAULT_ALIAS, model_id=model.id)
+        session.execute(default.on_conflict_do_nothing())
     return model
 
 
@@ -105,7 +110,9 @@ def import_model(backend: Backend, bundle: Path, name: str | None) -> ModelView:
         return describe_model(add_model(session, Model(bundle_key=key, name=name), info))
 
 
-def delete_model(session: Session, name: str) -> None:
+def delete_model(session: Session, name: str, force: bool = False) -> None:
+    """With `force`, even one that an alias could be rolled back to."""
+    lock_table(session, Alias)
     model = find_model(session, name, lock=True)
     if model.aliases:
         alias = model.aliases[0].name
@@ -119,6 +126,13 @@ def delete_model(session: Session, name: str) -> None:
             raise Conflict(
                 "model_in_use", f"{job.id} uses this model. Wait for it to end, or cancel it."
             )
+    needed_by = session.scalar(select(Alias.name).where(Alias.previous_id == model.id).limit(1))
+    if needed_by and not force:
+        raise Conflict(
+            "needed_for_rollback",
+            f"A rollback of the alias {needed_by!r} would return to this model. To give that up, "
+            "force the deletion: `?force=true` in the API, `--force` in the command.",
+        )
     discard(session, model.bundle_key)
     discard(session, model.onnx_key)
     session.delete(model)

@@ -162,7 +162,7 @@ def _conclude(session: Session, job: Job, output_key: str, result: Result) -> No
     message = "Succeeded."
     if result.model is not None:
         job.student = add_model(session, Model(bundle_key=output_key), result.model)
-        message = f"Succeeded, with {job.student.id}."
+        message = f"Succeeded, with {job.student.id}. Decision: {result.model.decision}."
         for stage in job.stages:  # The model outlives the job, and the rest goes now.
             stage.output_key = None
     end_job(job, Status.SUCCEEDED, now(session))

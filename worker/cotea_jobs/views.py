@@ -10,7 +10,7 @@ from cotea_core.data.coding import Coding
 from cotea_core.data.summary import ArchiveSummary
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.evaluation.measurement import Measurement
-from cotea_core.evaluation.report import DomainScores
+from cotea_core.evaluation.report import Decision, DomainScores
 from cotea_core.inference.predictions import MaskPrediction, Prediction
 
 DEFAULT_ALIAS = "default"
@@ -88,9 +88,14 @@ class RunView(View):
 class Headline(View):
     """How a student did in the job that trained it. Null until that has succeeded."""
 
+    decision: Decision | None = None
+    """`check` means: label a few target images, and score it, first."""
     metric: str | None = None
     scores: DomainScores | None = None
+    balanced: DomainScores | None = None
+    """The mean recall per class. Null unless a test set's classes are imbalanced."""
     estimated_target: float | None = None
+    """Estimated without labels, so a measured score counts for more. Null if it is unreliable."""
 
 
 class JobView(Headline, RunView):
@@ -155,6 +160,7 @@ class DatasetView(ArchiveSummary, frozen=True):
 
 
 class ModelInfo(Headline):
+    decision: Decision = "check"
     task: str
     classes: list[str]
     coding: Coding | None = None

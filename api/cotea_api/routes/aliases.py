@@ -4,7 +4,7 @@ from fastapi import APIRouter, Path
 
 from cotea_api.dependencies import PAGE_SIZE, BackendDep, Limit, Offset
 from cotea_jobs import aliases
-from cotea_jobs.requests import AliasTarget
+from cotea_jobs.requests import AliasMove, AliasTarget
 from cotea_jobs.views import AliasView, Page
 
 router = APIRouter(prefix="/aliases", tags=["models"])
@@ -25,14 +25,16 @@ def list_aliases(
 def set_alias(name: AliasName, target: AliasTarget, backend: BackendDep) -> AliasView:
     """Creates or moves an alias. Requests that name no model go to the alias `default`."""
     with backend.database.write() as session:
-        return aliases.set_alias(session, name, target.model)
+        return aliases.set_alias(session, name, target)
 
 
 @router.post("/{name}/rollback")
-def roll_back_alias(name: AliasName, backend: BackendDep) -> AliasView:
+def roll_back_alias(
+    name: AliasName, backend: BackendDep, move: AliasMove | None = None
+) -> AliasView:
     """Moves the alias to its `previous` model. A second call undoes the first."""
     with backend.database.write() as session:
-        return aliases.roll_back_alias(session, name)
+        return aliases.roll_back_alias(session, name, move or AliasMove())
 
 
 @router.delete("/{name}", status_code=204)

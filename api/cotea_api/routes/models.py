@@ -3,7 +3,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 
 from cotea_api.conversions import import_bundle, store_onnx
 from cotea_api.dependencies import PAGE_SIZE, BackendDep, LanesDep, Limit, Name, Offset
@@ -25,7 +25,7 @@ ModelName = Annotated[str, Path(description="An id or alias.", examples=[DEFAULT
 async def import_model(
     request: Request, response: Response, backend: BackendDep, lanes: LanesDep, name: Name = None
 ) -> ModelView:
-    """Takes a bundle's zip as the body. It gets the alias `default` only if there is none."""
+    """Takes a bundle's zip as the body. Unless rejected, it becomes `default` if none is."""
     with lanes.conversions.admit():
         async with received(request, backend.settings.home) as archive:
             model = await lanes.conversions.run(partial(import_bundle, backend, archive, name))
@@ -81,10 +81,14 @@ async def download_onnx(
 
 
 @router.delete("/{model}", status_code=204)
-def delete_model(model: str, backend: BackendDep) -> None:
+def delete_model(
+    model: str,
+    backend: BackendDep,
+    force: Annotated[bool, Query(description="Even if it is an alias's `previous` model.")] = False,
+) -> None:
     """Refused while an alias, or an unfinished job or evaluation, needs the model."""
     with backend.database.write() as session:
-        models.delete_model(session, model)
+        models.delete_model(session, model, force)
     collect_garbage(backend.database, backend.store)
 
 

@@ -1,19 +1,30 @@
 // Promoting a model, and going back.
 
-import { send } from "../api/requests.js";
-import { actionButton, ask, toast } from "../ui/dialogs.js";
+import { everything, get, send } from "../api/requests.js";
+import { actionButton, ask, consent, toast } from "../ui/dialogs.js";
 import { fill, h, prose, uniqueId } from "../ui/dom.js";
 import { field } from "../ui/fields.js";
+import { decisionBadge, decisionNotice, isRejected } from "../ui/scores.js";
 import { chips, notice, table } from "../ui/widgets.js";
 
-const modelLink = (id) => id && h("a", { href: `#/models/${id}` }, id);
+const modelLink = (model) =>
+  model && [h("a", { href: `#/models/${model.id}` }, model.id), " ", decisionBadge(model)];
+
+/** Each alias also gets its two models in full, as `now` and `before`. */
+export async function loadAliases(signal) {
+  const aliases = await everything("aliases", signal);
+  const ids = new Set(aliases.flatMap(({ model, previous }) => [model, previous]).filter(Boolean));
+  const models = await Promise.all([...ids].map((id) => get(`models/${id}`, {}, signal)));
+  const find = (id) => models.find((model) => model.id === id);
+  return aliases.map((each) => ({ ...each, now: find(each.model), before: find(each.previous) }));
+}
 
 export function aliasTable(aliases, refresh) {
   return table(
     {
       Alias: ({ name }) => chips([name], "alias"),
-      "Points to": ({ model }) => modelLink(model),
-      Before: ({ previous }) => modelLink(previous),
+      "Points to": ({ now }) => modelLink(now),
+      Before: ({ before }) => modelLink(before),
       "": (alias) =>
         h(
           "div",
@@ -47,6 +58,7 @@ export function askForAlias(model, aliases, refresh) {
   return ask({
     title: "Point an alias at this model",
     content: [
+      cautions(model),
       field(
         "Alias",
         name,
@@ -61,22 +73,43 @@ export function askForAlias(model, aliases, refresh) {
     ],
     confirm: "Set alias",
     action: async () => {
-      const alias = await send("PUT", `aliases/${encodeURIComponent(name.value.trim())}`, {
-        json: { model: model.id },
-      });
+      const wanted = name.value.trim();
+      const expected = aliases.find((alias) => alias.name === wanted)?.model ?? "none";
+      const alias = await move(wanted, expected, model, refresh);
       toast(`${alias.name} now points to this model.`);
-      refresh();
     },
   });
 }
 
-function rollBack({ name, previous }, refresh) {
+function rollBack({ name, model, before }, refresh) {
   return ask({
     title: `Roll back ${name}?`,
-    content: `Its callers get ${previous} at once. Rolling back again undoes this.`,
+    content: [
+      h("p", {}, `Its callers get ${before.id} at once. Rolling back again undoes this.`),
+      cautions(before),
+    ],
     confirm: "Roll back",
-    action: () => send("POST", `aliases/${name}/rollback`).then(refresh),
+    // It names the model that the dialog shows, which may no longer be the alias's previous one.
+    action: () => move(name, model, before, refresh),
   });
+}
+
+const cautions = (model) => [
+  decisionNotice(model),
+  isRejected(model) && consent("Use this rejected model anyway"),
+];
+
+/** The server refuses unless the alias is still on `expected`, where this page shows it. */
+async function move(name, expected, model, refresh) {
+  const json = { model: model.id, expected, force: isRejected(model) };
+  try {
+    const alias = await send("PUT", `aliases/${encodeURIComponent(name)}`, { json });
+    refresh();
+    return alias;
+  } catch (error) {
+    if (error.code === "alias_moved") refresh();
+    throw error;
+  }
 }
 
 function remove({ name }, refresh) {

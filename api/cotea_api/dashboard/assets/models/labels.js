@@ -1,6 +1,6 @@
 // How models are named.
 
-import { number } from "../ui/format.js";
+import { number, words } from "../ui/format.js";
 
 const CLASSES_SHOWN = 3;
 
@@ -15,5 +15,5 @@ export function classPreview({ classes }) {
 /** For a list of options. */
 export function modelLabel(model) {
   const aliases = model.aliases.length ? `${model.aliases.join(", ")} · ` : "";
-  return `${aliases}${modelName(model)} · ${classPreview(model)}`;
+  return `${aliases}${modelName(model)} · ${words(model.decision)} · ${classPreview(model)}`;
 }

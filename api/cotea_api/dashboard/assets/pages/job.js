@@ -8,6 +8,7 @@ import { fill, h } from "../ui/dom.js";
 import { errorBox } from "../ui/errors.js";
 import { choices } from "../ui/fields.js";
 import { ago, words } from "../ui/format.js";
+import { decisionBadge, isRejected } from "../ui/scores.js";
 import { card, heading, linkButton, row, waiting } from "../ui/widgets.js";
 import { jobTitle } from "./jobs.js";
 import { startJobFrom } from "./new-job.js";
@@ -19,6 +20,7 @@ export async function jobPage({ id, signal }) {
     Progress: h("div", { class: "stack" }),
     Settings: card(null, waiting("Loading the settings…")),
   };
+  const decision = h("span", {});
   let settings;
 
   /** Only once they are asked for, since they can list millions of images. */
@@ -56,6 +58,7 @@ export async function jobPage({ id, signal }) {
   }
 
   async function onSuccess(job) {
+    fill(decision, decisionBadge(job));
     offerViews(Object.keys(views), nextSteps(job));
     const downloads = row(
       actionButton("Download as HTML", () =>
@@ -81,7 +84,8 @@ export async function jobPage({ id, signal }) {
   const about = [words(run.task), run.preset, `${run.uda_method} + ${run.student_method}`].join(
     " · ",
   );
-  const subtitle = [badge, ` ${about} · `, ago(run.created_at), " · ", h("code", {}, id)];
+  const origin = [` ${about} · `, ago(run.created_at), " · ", h("code", {}, id)];
+  const subtitle = [badge, decision, origin];
   return [heading(jobTitle(run), subtitle, actions), trouble, switcher, Object.values(views)];
 }
 
@@ -89,7 +93,8 @@ function nextSteps(job) {
   return [
     actionButton("Label a sample", () => askForSample(job)),
     job.model && linkButton("Model", `#/models/${job.model}`),
-    job.model && linkButton("Try it", `#/predict?model=${job.model}`, "primary"),
+    job.model &&
+      linkButton("Try it", `#/predict?model=${job.model}`, isRejected(job) ? "" : "primary"),
   ];
 }
 

@@ -2,7 +2,7 @@ import { briefStatus, isFinal } from "../runs/stages.js";
 import { h } from "../ui/dom.js";
 import { ago, timeTaken, words } from "../ui/format.js";
 import { pagedList } from "../ui/paging.js";
-import { targetScore } from "../ui/scores.js";
+import { decisionBadge, targetScore } from "../ui/scores.js";
 import { emptyState, heading, hint, linkButton, table } from "../ui/widgets.js";
 
 const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
@@ -53,6 +53,7 @@ function draw(jobs) {
         hint([words(job.task), job.preset, job.uda_method].join(" · ")),
       ],
       Status: briefStatus,
+      Decision: decisionBadge,
       "On the target": targetScore,
       Submitted: (job) => ago(job.created_at),
       Took: timeTaken,

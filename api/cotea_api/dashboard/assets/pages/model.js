@@ -1,13 +1,13 @@
 import { hasKey } from "../api/key.js";
-import { download, everything, get, send } from "../api/requests.js";
-import { aliasTable, askForAlias } from "../models/aliases.js";
+import { download, get, send } from "../api/requests.js";
+import { aliasTable, askForAlias, loadAliases } from "../models/aliases.js";
 import { askForEvaluation } from "../models/evaluate.js";
 import { modelName } from "../models/labels.js";
 import { codeBlock, jsonBlock } from "../ui/code.js";
-import { actionButton, ask, toast } from "../ui/dialogs.js";
+import { actionButton, ask, consent, toast } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { ago, bytes, count, words } from "../ui/format.js";
-import { bigFigures, estimate, metricName, score } from "../ui/scores.js";
+import { bigFigures, decisionNotice, estimatedScore, measuredScore } from "../ui/scores.js";
 import {
   card,
   chips,
@@ -24,7 +24,7 @@ import { evaluationList } from "./evaluations.js";
 export async function modelPage({ id, query, signal, refresh }) {
   const [model, aliases] = await Promise.all([
     get(`models/${id}`, {}, signal),
-    everything("aliases", signal),
+    loadAliases(signal),
   ]);
   const none = hint(
     "None yet. Score this model on labelled images, or predict a whole folder into a file.",
@@ -38,8 +38,9 @@ export async function modelPage({ id, query, signal, refresh }) {
       modelName(model),
       [words(model.task), " · added ", ago(model.created_at)],
       linkButton("Try it", `#/predict?model=${model.id}`, "primary"),
-      actionButton("Delete", () => remove(model), "danger"),
+      actionButton("Delete", () => remove(model, aliases), "danger"),
     ),
+    decisionNotice(model),
     overview(model),
     usage(model),
     section(
@@ -58,14 +59,10 @@ export async function modelPage({ id, query, signal, refresh }) {
 }
 
 function overview(model) {
-  const measured = Object.entries(model.scores ?? {}).filter(([, value]) => value !== null);
-  const figures = measured.map(([domain, value]) => [
-    words(domain),
-    score(value),
-    metricName(model.metric),
-  ]);
-  if (model.estimated_target !== null)
-    figures.push(["Target, estimated", estimate(model.estimated_target), "Without labels"]);
+  const figures = [
+    ...["source", "target", "expanded"].map((name) => [words(name), measuredScore(model, name)]),
+    ["Target, without labels", estimatedScore(model)],
+  ].flatMap(([name, found]) => (found ? [[name, ...found]] : []));
   return card(
     null,
     figures.length > 0 && bigFigures(figures),
@@ -99,14 +96,19 @@ function usage(model) {
   );
 }
 
-function remove(model) {
+function remove(model, aliases) {
+  const names = aliases.filter(({ previous }) => previous === model.id).map(({ name }) => name);
+  const force = names.length > 0;
   return ask({
     title: "Delete this model?",
-    content: "Its weights go for good, and requests that name it will be refused.",
+    content: [
+      h("p", {}, "Its weights go for good, and requests that name it will be refused."),
+      force && consent(`Give up rolling back ${names.join(", ")} to this model`),
+    ],
     confirm: "Delete model",
     danger: true,
     action: async () => {
-      await send("DELETE", `models/${model.id}`);
+      await send("DELETE", `models/${model.id}`, { query: { force } });
       toast("The model is deleted.");
       location.replace("#/models");
     },

@@ -1,12 +1,11 @@
-import { everything } from "../api/requests.js";
-import { aliasTable } from "../models/aliases.js";
+import { aliasTable, loadAliases } from "../models/aliases.js";
 import { classPreview, modelName } from "../models/labels.js";
 import { toast } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { fileButton } from "../ui/files.js";
 import { ago, words } from "../ui/format.js";
 import { pagedList } from "../ui/paging.js";
-import { targetScore } from "../ui/scores.js";
+import { decisionBadge, targetScore } from "../ui/scores.js";
 import { transfer } from "../ui/transfer.js";
 import { chips, emptyState, heading, hint, linkButton, table } from "../ui/widgets.js";
 
@@ -14,7 +13,7 @@ export async function modelsPage({ query, signal, refresh }) {
   const empty = noModels();
   const [list, aliases] = await Promise.all([
     pagedList({ path: "models", query, signal, draw, empty }),
-    everything("aliases", signal),
+    loadAliases(signal),
   ]);
   const transfers = h("div", { class: "stack" });
   const importBundle = async ([{ file }]) => {
@@ -52,6 +51,7 @@ function draw(models) {
         hint([words(model.task), model.backbone, classPreview(model)].join(" · ")),
       ],
       Aliases: ({ aliases }) => aliases.length > 0 && chips(aliases, "alias"),
+      Decision: decisionBadge,
       "On the target": targetScore,
       Added: (model) => ago(model.created_at),
     },

@@ -2,6 +2,7 @@
 
 import { fill, h, uniqueId } from "./dom.js";
 import { errorBox } from "./errors.js";
+import { checkbox } from "./fields.js";
 import { icon } from "./widgets.js";
 
 const TOAST_MILLISECONDS = 6000;
@@ -67,6 +68,9 @@ export function ask({ title, content, confirm, danger = false, dismiss = "Cancel
     );
   });
 }
+
+/** For the content of `ask`, which cannot be confirmed until this box is ticked. */
+export const consent = (label) => checkbox(label, h("input", { type: "checkbox", required: true }));
 
 /** Runs `action` unless the element's last one is still running. It keeps the focus. */
 export async function whileBusy(element, action, onError = showError) {

@@ -1,19 +1,50 @@
 // Scores and shares, as figures and as bars.
 
 import { h } from "./dom.js";
+import { notice } from "./widgets.js";
 
 export const metricName = (metric) => (metric === "miou" ? "mIoU" : "Accuracy");
 
 export const score = (value) => `${value.toFixed(1)}%`;
 
-export const estimate = (value) => `≈${value.toFixed(0)}%`;
-
 export const metricScore = (value, metric) => noted(score(value), metricName(metric));
 
+const DECISIONS = {
+  ship: ["good", "Ship", "Its report found no reason to hold this model back."],
+  check: ["warning", "Check", "Label a few target images, and score this model, before you use it."],
+  reject: ["bad", "Reject", "Do not use this model. Its job's report says why."],
+};
+
+export const isRejected = ({ decision }) => decision === "reject";
+
+/** Of a job or a model. A job has no decision until it has succeeded. */
+export function decisionBadge({ decision }) {
+  if (!decision) return null;
+  const [tone, name, advice] = DECISIONS[decision];
+  return h("span", { class: `badge ${tone}`, title: advice }, name);
+}
+
+export function decisionNotice({ decision }) {
+  const [tone, name, advice] = DECISIONS[decision];
+  return notice(tone, h("p", {}, h("strong", {}, `${name}.`), " ", advice));
+}
+
+/** [figure, note], or null. Where classes are imbalanced, plain accuracy would flatter. */
+export function measuredScore({ scores, balanced, metric }, domain) {
+  if (Number.isFinite(balanced?.[domain])) return [score(balanced[domain]), "Balanced accuracy"];
+  return Number.isFinite(scores?.[domain]) ? [score(scores[domain]), metricName(metric)] : null;
+}
+
+/** [figure, note], or null. */
+export function estimatedScore(student) {
+  const value = student.estimated_target;
+  return value === null || isRejected(student) ? null : [`≈${value.toFixed(0)}%`, "Estimated"];
+}
+
 /** Of a job or a model: measured if it can be, and otherwise estimated. */
-export function targetScore({ scores, estimated_target, metric }) {
-  if (Number.isFinite(scores?.target)) return metricScore(scores.target, metric);
-  return estimated_target !== null && noted(estimate(estimated_target), "Estimated");
+export function targetScore(student) {
+  const best = measuredScore(student, "target") ?? estimatedScore(student);
+  return best && noted(...best);
 }
 
 const noted = (figure, note) => [h("b", {}, figure), " ", h("span", { class: "hint" }, note)];
