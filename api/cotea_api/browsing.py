@@ -36,9 +36,10 @@ def list_folder(area: Area, path: str, limit: int, offset: int) -> Page[FileView
 
 
 def _entry(area: Area, folder: str, found: os.DirEntry[str]) -> _Entry | None:
-    if is_junk(found.name) or NOT_TEXT.search(found.name):
+    name = joined(folder, found.name)
+    if is_junk(found.name) or NOT_TEXT.search(found.name) or area.hides(name):
         return None
-    target = area.find(joined(folder, found.name)) if found.is_symlink() else found
+    target = area.find(name) if found.is_symlink() else found
     if target and target.is_dir():
         return _Entry(found.name, "folder", target)
     if target and target.is_file():

@@ -103,7 +103,7 @@ class _WatchedAccess(DataAccess):
 
 class _WatchedArea(Area):
     def __init__(self, found: set[str]) -> None:
-        super().__init__(None, "this machine")
+        super().__init__(None, "this machine", DataAccess())
         self._found = found
 
     def find(self, name: str) -> Path | None:

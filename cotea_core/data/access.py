@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from cotea_core.data.filenames import NOT_TEXT, wrapping_folder
 from cotea_core.errors import CoteaError
 
 _ELSEWHERE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:/")  # a URI, or a Windows drive
+_HIDDEN = re.compile(r"(^|/)\.(?!\.?(/|$))")
 _S3 = "s3://"
 
 
@@ -32,15 +33,19 @@ class DataAccess:
     """An upload's folder, by its id. Raises `CoteaError` for an unknown one."""
     fetch_s3: Callable[[str], Path | None] | None = None
     """A local copy of an `s3://` object, if it exists. Raises `CoteaError` for a forbidden one."""
+    is_shared: bool = False
+    """Whether others send the jobs. They may read no hidden path, and no text but a manifest's."""
+    private: Sequence[Path] = ()
+    """Files and folders that count as hidden where they lie under a shared root."""
 
     def area(self, dataset: str | None) -> "Area":
         """An upload, or else the data root."""
         if dataset is None:
-            return Area(self.root, "the data root", self.fetch_s3)
+            return Area(self.root, "the data root", self)
         if self.datasets is None:
             raise CoteaError("unknown_dataset", "Uploads need the service. Give a `path` instead.")
         folder = self.datasets(dataset)
-        return Area(folder, "the upload", self.fetch_s3, wrapping_folder(folder))
+        return Area(folder, "the upload", self, wrapping_folder(folder))
 
 
 class Area:
@@ -50,20 +55,36 @@ class Area:
     """
 
     def __init__(
-        self,
-        root: Path | None,
-        title: str,
-        fetch_s3: Callable[[str], Path | None] | None = None,
-        wrapper: str | None = None,
+        self, root: Path | None, title: str, access: DataAccess, wrapper: str | None = None
     ) -> None:
         self._root = root and root.resolve()
         self._title = title
-        self._fetch_s3 = fetch_s3
+        self._fetch_s3 = access.fetch_s3
+        self.is_shared = access.is_shared
+        self._private = tuple(
+            f"{path.relative_to(self._root).as_posix()}/"
+            for path in map(Path.resolve, access.private)
+            if self._root in path.parents and self._root
+        )
         self._wrapper = wrapper
         self.tops = [wrapper, "."] if wrapper else ["."]
 
     def name_of(self, written: str, base: str = ".") -> str:
         """The name of a path written relative to the folder `base`. It need not exist."""
+        name = self._normalised(written, base)
+        if self.hides(name):
+            raise CoteaError(
+                "hidden_path",
+                f"{written!r} is hidden, or is one of the server's own files, so jobs may not "
+                "read it. Keep the data where no file's or folder's name starts with a dot.",
+            )
+        return name
+
+    def hides(self, name: str) -> bool:
+        """Whether a name is kept from the users of a shared folder."""
+        return self.is_shared and bool(_HIDDEN.search(name) or f"{name}/".startswith(self._private))
+
+    def _normalised(self, written: str, base: str) -> str:
         if written.startswith(_S3) and self._fetch_s3:
             return written
         path = written.replace("\\", "/")
@@ -113,8 +134,11 @@ class Area:
                 real = Path(os.path.realpath(Path(self._root or "", spelling), strict=True))
             except (OSError, UnicodeError):
                 continue
-            if self._root is None or real.is_relative_to(self._root):
+            if self._root is None:
                 return real
+            if real.is_relative_to(self._root):
+                is_hidden = self.is_shared and self.hides(real.relative_to(self._root).as_posix())
+                return None if is_hidden else real
         return None
 
     def locate(self, name: str) -> Path:
@@ -125,5 +149,6 @@ class Area:
             raise CoteaError("missing_file", message)
         if path is None:
             where = f" in {self._title}, or a link that leaves it" if self._root else ""
+            where += " or leads to a hidden path" if self.is_shared else ""
             raise CoteaError("missing_file", f"Not found{where}. Check the path.")
         return path

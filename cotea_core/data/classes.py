@@ -4,6 +4,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from cotea_core.data import limits
 from cotea_core.data.coding import Coding
@@ -11,7 +12,9 @@ from cotea_core.data.labels import class_key, natural_order, number_of, tidy
 from cotea_core.data.listing import problem_of
 from cotea_core.data.problems import Problems, problem_at, quoted
 from cotea_core.data.readers.records import Record
+from cotea_core.data.spelling import Spellings
 from cotea_core.data.splits import SOURCE_FIELD
+from cotea_core.errors import Problem
 
 
 @dataclass
@@ -71,12 +74,20 @@ def match_classes(
     ):
         return match
 
-    finder = ClassFinder(match.classes, title)
+    origins = {
+        source.folder_names.get(label, label): record
+        for label, record in (() if given else source.first_records.items())
+    }
+    finder = ClassFinder(match.classes, title, origins)
+    if not given:
+        match.warnings += finder.near_misses()
+    misspelt = _misspelt_in_source(labels, finder)
+    problems.add(SOURCE_FIELD, misspelt.values())
     if source.numbers:
         places = {number: finder.candidates(name)[0] for number, name in sorted(numbered.items())}
         match.coding = Coding(numbers=places)
     for name, each in labels.items():
-        match.indices[name] = _match_labels(each, numbered, finder, name, problems)
+        match.indices[name] = _match_labels(each, numbered, finder, name, problems, misspelt)
     return match
 
 
@@ -132,7 +143,11 @@ def check_class_list(classes: list[str], given: bool, limit: int, problems: Prob
 
 
 class ClassFinder:
-    def __init__(self, classes: list[str], title: str) -> None:
+    def __init__(
+        self, classes: list[str], title: str, origins: Mapping[str, Record] | None = None
+    ) -> None:
+        """`origins` has the first image of each class that the source's labels named."""
+        self.origins = origins or {}
         self.classes = classes
         self.title = title
         self._exact = {name: [index] for index, name in enumerate(classes)}
@@ -143,6 +158,58 @@ class ClassFinder:
     def candidates(self, name: str) -> list[int]:
         return self._exact.get(name) or self._alike.get(class_key(name), [])
 
+    @cached_property
+    def spellings(self) -> Spellings:
+        return Spellings(self.classes)
+
+    def placed(self, name: str) -> str:
+        """A class's name for a message, with where the source has it."""
+        return _placed(name, self.origins.get(name))
+
+    def near_misses(self) -> list[str]:
+        """A warning, if some of the source's classes seem to be one class spelt in two ways."""
+        pairs = [" and ".join(map(self.placed, pair)) for pair in self.spellings.near_misses()]
+        warning = (
+            f"{SOURCE_FIELD}: These are learnt as different classes, but may be one that is "
+            f"misspelt: {quoted(pairs, show=str)}. Spell them alike, or list the job's `classes`."
+        )
+        return [warning] if pairs else []
+
+
+def _place_of(label: str, record: Record) -> tuple[str, int | None]:
+    """The manifest and line that give a label, or else its folder, or else its image."""
+    parts = record.image.split("/")
+    depth = next((at for at in range(len(parts) - 1, 0, -1) if tidy(parts[at - 1]) == label), None)
+    return record.file or "/".join(parts[:depth]), record.line
+
+
+def _placed(label: str, record: Record | None) -> str:
+    if record is None:
+        return repr(label)
+    file, line = _place_of(label, record)
+    return f"{label!r} ({file}, line {line})" if line else f"{label!r} ({file})"
+
+
+def _misspelt_in_source(labels: Mapping[str, _Labels], finder: ClassFinder) -> dict[str, Problem]:
+    """Where the test sets agree on a spelling that the source lacks, the fault is the source's."""
+    tests = [each.first_records for name, each in labels.items() if name != SOURCE_FIELD]
+    if len(tests) < 2:
+        return {}
+    used = {finder.classes[at] for test in tests for it in test for at in finder.candidates(it)}
+    found = {}
+    for label, record in tests[0].items():
+        if finder.candidates(label) or not all(label in test for test in tests):
+            continue
+        if (near := finder.spellings.nearest(label)) in finder.origins and near not in used:
+            cause = (
+                f"The class {near!r} seems to be misspelt: both test sets have "
+                f"{_placed(label, record)} instead. Spell them alike."
+            )
+            found[label] = problem_at(
+                "unknown_class", cause, *_place_of(near, finder.origins[near])
+            )
+    return found
+
 
 def _match_labels(
     labels: _Labels,
@@ -150,6 +217,7 @@ def _match_labels(
     finder: ClassFinder,
     job_field: str,
     problems: Problems,
+    reported: Collection[str],
 ) -> dict[str, int]:
     by_folder = {label: finder.candidates(name) for label, name in labels.folder_names.items()}
     if not all(by_folder.values()):
@@ -162,7 +230,15 @@ def _match_labels(
         else:
             found = by_folder.get(label) or finder.candidates(label)
         names = quoted([finder.classes[index] for index in found])
-        if not found:
+        if label in reported:
+            continue
+        if not found and (near := finder.spellings.nearest(label)):
+            code = "unknown_class"
+            cause = (
+                f"which is not among {finder.title}. The nearest is {finder.placed(near)}. "
+                f"If that and {_placed(label, record)} are one class, spell them alike."
+            )
+        elif not found:
             code = "unknown_class"
             cause = (
                 f"which is not among {finder.title}: {quoted(finder.classes)}. The labels of "

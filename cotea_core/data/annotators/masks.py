@@ -11,7 +11,7 @@ from cotea_core.data import limits
 from cotea_core.data.access import Area
 from cotea_core.data.annotators.base import Annotator, Inspected, Listings
 from cotea_core.data.census import UNANNOTATED, Annotation, Entry
-from cotea_core.data.classes import check_class_list
+from cotea_core.data.classes import ClassFinder, check_class_list
 from cotea_core.data.images import Size, read_file, upright_size
 from cotea_core.data.labels import IGNORE
 from cotea_core.data.listing import Listing, problem_of
@@ -69,6 +69,7 @@ class MaskAnnotator(Annotator):
             self.classes = source.legend.classes
             if self.classes:
                 title = f"the classes of {source.legend.title}"
+                self.warnings += ClassFinder(self.classes, title).near_misses()
         self._matcher: MaskClasses | None = None
         if self._check_classes() if self.classes else SOURCE_FIELD in listings:
             self._matcher = MaskClasses(self.classes, bool(self._given), title, self._learned)

@@ -93,7 +93,12 @@ def _named_row(row: Mapping[str, object], file: str) -> Row:
     written = next((cells[key] for key in _ID_COLUMNS if key in cells), None)
     value = None if written is None else number_of(written)
     if name is None or (written is not None and value is None):
-        cause = f"Each class needs a name, and any id must be a whole number, unlike {dict(row)}."
+        # An entry without a name may be anything, so it is not quoted.
+        cause = (
+            "An entry has no `name`. Give each class one."
+            if name is None
+            else f"The id of {name!r} is not a whole number. Correct it."
+        )
         raise error_at("invalid_row", cause, file)
     channels = [cells.get(each[0], cells.get(each)) for each in ("red", "green", "blue")]
     numbers = [number for each in channels if (number := number_of(each or "")) is not None]

@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Iterator
 
-from cotea_core.data import limits
 from cotea_core.data.labels import tidy
 from cotea_core.data.problems import error_at, problem_at, quoted
 from cotea_core.data.readers.records import Reader, Reading, Record, known_split
@@ -29,6 +28,8 @@ class _Walk:
 
     def read(self, name: str) -> Iterator[Record | Problem]:
         tops, split = self._tops(list_folder(name, self._reading)), None
+        class_folders: dict[str, str] = {}
+        filled: set[str | None] = set()
         for found in walk(tops, self._reading, None, self._label_of):
             if isinstance(found, Problem):
                 yield found
@@ -36,10 +37,17 @@ class _Walk:
             folder, label, depth = found
             if not depth:
                 split = known_split(posixpath.basename(folder.name))
+            if label and depth == 1:
+                class_folders.setdefault(label, folder.name)
             for row in self._rows(folder, label, depth):
+                filled.add(label)
                 yield (
                     row._replace(split=split) if isinstance(row, Record) and not row.split else row
                 )
+        if empty := [folder for label, folder in class_folders.items() if label not in filled]:
+            self._reading.warnings.append(
+                f"Class folders that hold no images were left out: {quoted(empty, 5)}."
+            )
         if self._ignored:
             self._reading.warnings.append(
                 f"Files without an image's extension were left out: {quoted(self._ignored, 5)}."
@@ -52,9 +60,8 @@ class _Walk:
 
     def _tops(self, folder: Folder) -> list[Folder]:
         """The folders whose subfolders are classes: below wrappers, and the splits asked for."""
-        for _ in range(limits.MAX_FOLDER_DEPTH):
-            if self._metadata(folder):
-                break
+        trail = [folder.path]
+        while not self._metadata(folder):
             splits = {name: split for name in folder.folders if (split := known_split(name))}
             # One such name alone may be a class, as VisDA's `train` is.
             if len(splits) > 1:
@@ -62,14 +69,18 @@ class _Walk:
                 taken = [name for name in splits if splits[name] in chosen]
                 if left := [name for name in folder.folders + folder.images if name not in taken]:
                     self._reading.warnings.append(f"Other splits were left out: {quoted(left)}.")
-                return [list_folder(folder.child(name), self._reading) for name in taken]
+                return [self._inner(folder, name) for name in taken]
             if folder.images or len(folder.folders) != 1:
                 break
-            only = list_folder(folder.child(folder.folders[0]), self._reading)
-            if only.images and not only.folders:
+            only = self._inner(folder, folder.folders[0])
+            if (only.images and not only.folders) or only.path in trail:
                 break
             folder = only
+            trail.append(only.path)
         return [folder]
+
+    def _inner(self, folder: Folder, entry: str) -> Folder:
+        return list_folder(folder.child(entry), self._reading, folder.depth + 1)
 
     def _label_of(self, entry: str, outer: str | None) -> str | None:
         return outer or (tidy(entry) if self._reading.labelled else None)

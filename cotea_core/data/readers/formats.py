@@ -10,8 +10,9 @@ from cotea_core.data.problems import error_at
 from cotea_core.data.readers import coco, sagemaker, ude, vertex, voc
 from cotea_core.data.readers.json_lines import read_json_lines, read_objects, value_of
 from cotea_core.data.readers.lists import read_list
-from cotea_core.data.readers.paths import resolve_paths
+from cotea_core.data.readers.paths import ListedPaths
 from cotea_core.data.readers.records import Reader, Reading, Record
+from cotea_core.data.readers.screening import require_manifest
 from cotea_core.data.readers.tables import is_table, read_table
 from cotea_core.data.readers.text import HEAD_LINES, read_lines
 from cotea_core.errors import Problem
@@ -38,7 +39,7 @@ def read_records(reading: Reading) -> Iterator[Record | Problem]:
     if options.items:
         value = reading.notation.of_item
         rows = (reading.record(item.image, value(item), None, None, None) for item in options.items)
-        return resolve_paths(rows, ["."], reading)
+        return ListedPaths(["."], reading).resolve(rows)
     name = reading.area.name_in_job(options.path or ".")
     path = reading.area.find(name)
     if path and path.is_dir() and options.format in (None, "folder"):
@@ -60,7 +61,11 @@ def _read_file(name: str, reading: Reading) -> Iterator[Record | Problem]:
     if reader is coco.read_coco:
         bases += coco.image_folders(name)
     bases.append(joined(folder, "images"))
-    return resolve_paths(reader(name, reading), bases, reading)
+    paths = ListedPaths(bases, reading)
+    # COCO's reader quotes nothing from a file that lacks COCO's structure.
+    if reading.area.is_shared and reader is not coco.read_coco:
+        require_manifest(name, reader, paths, reading)
+    return paths.resolve(reader(name, reading))
 
 
 def _choose_reader(name: str, reading: Reading) -> Reader:

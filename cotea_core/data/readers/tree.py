@@ -26,6 +26,8 @@ class Folder(NamedTuple):
     folders: list[str]
     documents: list[str]
     others: list[str]
+    depth: int
+    """How far it lies below the folder that was given."""
 
     def child(self, entry: str) -> str:
         return entry if self.name == "." else posixpath.join(self.name, entry)
@@ -82,7 +84,7 @@ def walk(
         trail = (*above, folder.path)
         for entry in folder.folders:
             try:
-                inner = list_folder(folder.child(entry), reading, len(trail))
+                inner = list_folder(folder.child(entry), reading, folder.depth + 1)
             except CoteaError as error:
                 yield from error.problems
                 continue
@@ -100,7 +102,8 @@ def list_folder(name: str, reading: Reading, depth: int = 0) -> Folder:
         if depth > limits.MAX_FOLDER_DEPTH:
             cause = f"Folders nest more than {limits.MAX_FOLDER_DEPTH} deep. Flatten them."
             raise CoteaError("too_deep", cause)
-        return _sort_entries(Folder(name, reading.area.locate(name), [], [], [], []), reading)
+        path = reading.area.locate(name)
+        return _sort_entries(Folder(name, path, [], [], [], [], depth), reading)
     except CoteaError as error:
         raise error_at(error.code, error.message, name) from None
     except OSError as error:
@@ -112,7 +115,7 @@ def _sort_entries(folder: Folder, reading: Reading) -> Folder:
     with os.scandir(folder.path) as entries:
         for entry in entries:
             name = entry.name
-            if is_junk(name):
+            if is_junk(name) or reading.area.hides(folder.child(name)):
                 continue
             if NOT_TEXT.search(name):
                 cause = f"The name {name!a} is not plain UTF-8 text. Rename it."

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from cotea_core.data.access import Area, joined
 from cotea_core.data.masks.legend import Legend
+from cotea_core.data.problems import error_at
 from cotea_core.data.readers.records import Reading, Record, known_split
 from cotea_core.data.readers.text import filled_lines
 from cotea_core.data.readers.tree import Tree, read_tree
@@ -67,11 +68,18 @@ def _read(top: str, sets: list[tuple[str, str | None]], reading: Reading) -> Ite
     if _OWN_FOLDER.fullmatch(posixpath.basename(top)) or all(map(_OWN_ID.fullmatch, images)):
         reading.legend = Legend("Pascal VOC", dict(enumerate(_CLASSES)), renamable=True)
     for name, split in sets:
-        for line, text in filled_lines(name, reading.area):
-            key = text.strip('"').replace("\\", "/")
+        keys = {
+            line: text.strip('"').replace("\\", "/")
+            for line, text in filled_lines(name, reading.area)
+            if not text.startswith("# ")
+        }
+        # The lines of a file that is no image set must not be quoted as missing images.
+        if keys and images.keys().isdisjoint(keys.values()):
+            cause = f"No line names an image in {_IMAGES}. List the names without extensions."
+            raise error_at("no_images", cause, name)
+        for line, key in keys.items():
             image = images.get(key, joined(top, f"{_IMAGES}/{key}.jpg"))
-            if not text.startswith("# "):
-                yield Record(image, None, split, name, line, masks.get(key))
+            yield Record(image, None, split, name, line, masks.get(key))
     if not sets:
         # Most of VOC's own images have boxes only.
         kept = masks.keys() & images.keys() if reading.complete and masks else images.keys()

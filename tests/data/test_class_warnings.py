@@ -1,0 +1,93 @@
+"""Classes that are misspelt, empty, tiny or swamped are pointed out."""
+
+import random
+import string
+import time
+
+import pytest
+
+from cotea_core.data.access import DataAccess
+from cotea_core.data.survey import survey_manifests
+from cotea_core.data.validate import validate_job
+from tests.data.samples import job, problems_of, write, write_classes
+
+
+def warnings_for(root, names):
+    write(root, {"m.csv": "".join(f"{at}.jpg,{name}\n" for at, name in enumerate(names))})
+    return survey_manifests(job("m.csv"), DataAccess(root)).annotator.warnings
+
+
+def dry_run_warnings(root, sizes):
+    write_classes(root, "source", sizes)
+    write_classes(root, "target", {"any": 2})
+    return validate_job(job("source", "target"), DataAccess(root), threads=1).summary.warnings
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("girafe", "giraffe"),
+        ("dog", "dog."),
+        ("dog", "dogs"),
+        ("elephant", "elephent"),
+        ("guitar", "gutiar"),
+        ("desk_char", "desk_chair"),
+        ("backpak", "back_pack"),
+    ],
+)
+def test_near_misses_are_named_with_their_lines(tmp_path, pair):
+    [warning] = warnings_for(tmp_path, [*pair, "horse"])
+    assert f"{pair[0]!r} (m.csv, line 1)" in warning
+    assert f"{pair[1]!r} (m.csv, line 2)" in warning
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "class_1 class_2 class_12",
+        "cat car cart",
+        "grade_a grade_b",
+        "gradeA gradeB",
+        "horse house",
+        "typical atypical",
+        "microcyte macrocyte",
+        "stage_vii stage_viii",
+        "A A- A+",
+        "n01440764 n01440765",
+        "bike bike_helmet desk_chair desk_lamp mouse mug pen phone printer ruler speaker stapler",
+    ],
+)
+def test_names_that_are_merely_alike_raise_no_alarm(tmp_path, names):
+    assert warnings_for(tmp_path, names.split()) == []
+
+
+def test_a_near_miss_is_found_quickly_among_the_most_classes(tmp_path):
+    rng = random.Random(0)
+    names = ["".join(rng.choices(string.ascii_lowercase, k=14)) for _ in range(24_998)]
+    started = time.process_time()
+    [warning] = warnings_for(tmp_path, [*names, "girafe", "giraffe"])
+    assert "girafe" in warning
+    assert time.process_time() - started < 15
+
+
+def test_a_misspelt_folder_beside_the_right_one(tmp_path):
+    [warning] = dry_run_warnings(tmp_path, {"giraffe": 9, "girafe": 6, "dog": 10})
+    assert "'girafe' (source/girafe) and 'giraffe' (source/giraffe)" in warning
+
+
+def test_an_unknown_class_names_its_near_match(tmp_path):
+    write_classes(tmp_path, "source", {"girafe": 2, "dog": 2})
+    write_classes(tmp_path, "test", {"giraffe": 1, "dog": 1})
+    [problem] = problems_of(tmp_path, job("source", target_test="test"))
+    assert "'girafe' (source/girafe)" in problem.message
+    assert "'giraffe' (test/giraffe)" in problem.message
+
+    [problem] = problems_of(tmp_path, job("source", source_test="test", target_test="test"))
+    assert (problem.field, problem.file) == ("source.train", "source/girafe")
+    assert "'giraffe'" in problem.message
+
+
+def test_an_empty_class_folder_is_named(tmp_path):
+    (tmp_path / "source/fox").mkdir(parents=True)
+    [warning] = dry_run_warnings(tmp_path, {"cat": 5, "dog": 5})
+    assert "no images were left out: 'source/fox'" in warning
