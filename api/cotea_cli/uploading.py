@@ -34,7 +34,7 @@ def job_for_server(call: Call) -> JobSpec:
 
 def manifest_for_server(call: Call, model: ModelView) -> Manifest:
     body = {"path": call.options.data}
-    assign_all(body, call.options.set)
+    assign_all(body, call.options.set, given=["path"])
     return _provide(call, {None: parse(ManifestOptions, body)}, model.task, model.classes)[None]
 
 

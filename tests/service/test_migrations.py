@@ -62,13 +62,15 @@ def test_a_database_of_the_first_schema_keeps_its_jobs_and_models(database_url, 
     spec = JobSpec.model_validate(QUICK_JOB | {"target": {"train": {"path": "night"}}})
     scores = {"source": 90.0, "target": None, "expanded": None}
     report = {"metric": "accuracy", "scores": {"student": scores}}
-    report["verdict"] = {"estimated_target": 70.0}
+    report["verdict"] = {"estimated_target": 70.0, "summary": "About 70%.", "warnings": []}
     with backend.database.writer.begin() as connection:
         (old := MetaData()).reflect(connection)
         for table, row in rows_of_the_first_schema(spec.model_dump(mode="json"), report):
             connection.execute(old.tables[table].insert().values(row))
 
     upgrade(backend.database)
+    opening = "Check this model before you use it. Its measured accuracy on the source is 90.0%."
+    report["verdict"] |= {"decision": "check", "summary": f"{opening} About 70%."}
     done = view(backend, "job_done")
     assert (done.model, done.source, done.target) == ("model_old", "source/train", "night")
     assert (done.scores.source, len(done.stages)) == (90, 1)
