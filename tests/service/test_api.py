@@ -131,7 +131,7 @@ def test_only_an_explicit_call_moves_the_default(serve, backend):
     shadowing = http.put(f"/aliases/{first.model}", json={"model": second.model})
     assert refusal(shadowing) == (422, "invalid_alias")
 
-    assert http.delete(f"/models/{first.model}").status_code == 204
+    assert http.delete(f"/models/{first.model}?force=true").status_code == 204
     assert http.get(f"/jobs/{first.id}").json()["model"] is None
     assert stored_files(backend) == [f"{second.id}.export.1"]
 

@@ -26,7 +26,7 @@ from cotea_core.spec import JobSpec
 from tests.service.servers import free_port
 from tests.service.stack import CLASSES, QUICK_JOB, REJECTED_JOB, environment
 
-QUICKLY = ["--backbone=resnet18.tv_in1k", "--image-size=32", "--steps=10"]
+RESNET = "--backbone=resnet18.tv_in1k"
 ODD_NAME = "[bold]:smile:\x9b31m"
 
 
@@ -195,7 +195,8 @@ def test_a_path_is_the_servers_unless_it_exists_here(cotea, server, data_root):
 
 
 def test_ctrl_c_leaves_the_job_running(cotea, server):
-    flags = ["--source=source/train", "--target=target/train", *QUICKLY, "--steps=10000000"]
+    flags = ["--source=source/train", "--target=target/train", RESNET]
+    flags += ["--image-size=32", "--steps=10000000"]
     command = ["cotea", "submit", *flags, "--json", f"--url={server.url}"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment(), **pipes) as submit:
@@ -268,7 +269,7 @@ def test_a_segmenter_is_trained_here_and_gives_the_same_masks_on_a_server(cotea,
     write("classes.txt", "ground\nwall")
     shutil.copy("a/masks/0.png", "a/masks/spare.png")
     job = ["--task=segmentation", "--source=a/images", "--target=b", f"--classes=x,{ODD_NAME}"]
-    job += [*QUICKLY, "--image-size=64", "--batch-size=2"]
+    job += [RESNET, "--steps=10", "--image-size=64", "--batch-size=2"]
 
     uploaded = cotea("validate", *job)
     assert "Also classes.txt" in uploaded.err
