@@ -15,7 +15,8 @@ import uvicorn
 from cotea_api.access import require_key_beyond_loopback
 from cotea_api.app import create_app
 from cotea_cli.children import Child, exit_on_signals, stop_with_stdin
-from cotea_cli.startup import read_settings, start_service
+from cotea_cli.settings import read_settings
+from cotea_cli.startup import start_service
 from cotea_core.errors import CoteaError
 from cotea_jobs.settings import Settings
 

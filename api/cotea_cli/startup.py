@@ -2,8 +2,7 @@
 
 from argparse import Namespace
 
-from pydantic import ValidationError
-
+from cotea_cli.settings import read_settings
 from cotea_core.errors import CoteaError
 from cotea_jobs.backend import Backend
 from cotea_jobs.database import OUTAGES
@@ -17,19 +16,6 @@ def migrate(options: Namespace) -> int:
     open_backend(read_settings(options))
     print("The database is up to date.")
     return 0
-
-
-def read_settings(options: Namespace) -> Settings:
-    """Options outrank variables."""
-    given = {name: getattr(options, name, None) for name in Settings.model_fields}
-    try:
-        return Settings(**{name: value for name, value in given.items() if value is not None})
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        name = str(error["loc"][0])
-        source = f"--{name.replace('_', '-')}" if given[name] else f"COTEA_{name.upper()}"
-        cause = error["msg"].removeprefix("Value error, ")
-        raise CoteaError("invalid_setting", f"{source}: {cause}.") from None
 
 
 def open_backend(settings: Settings) -> Backend:

@@ -13,7 +13,7 @@ from cotea_cli.display import show_report
 from cotea_cli.exits import Exit
 from cotea_cli.jobs import REPORT_PAGE
 from cotea_cli.local_job import local_job
-from cotea_cli.startup import read_settings
+from cotea_cli.settings import read_settings
 from cotea_cli.terminal import Terminal
 from cotea_client.files import whole_file
 from cotea_core.errors import CoteaError
@@ -28,7 +28,7 @@ def train(options: Namespace) -> Exit:
     if any(path.exists() for path in (bundle, report_file, page)):
         raise CoteaError("output_exists", f"{output} already holds a model. Name another with -o.")
     with local_job(options) as job, stage_bars(terminal) as show, redirect_stdout(sys.stderr):
-        bars = _Bars(stage_graph(job.spec), show)
+        bars = _Bars(stage_graph(job.spec), show, terminal)
         context = StageContext(
             access=job.access,
             monitor=bars,
@@ -68,7 +68,10 @@ def train(options: Namespace) -> Exit:
 
 
 class _Bars(Monitor):
-    def __init__(self, names: Iterable[str], show: Callable[[Sequence[StageView]], None]) -> None:
+    def __init__(
+        self, names: Iterable[str], show: Callable[[Sequence[StageView]], None], terminal: Terminal
+    ) -> None:
+        self._terminal, self._device = terminal, ""
         self._stages = {name: _queued(name) for name in names}
         self._running: StageView | None = None
         self._eta, self._show = Eta(), show
@@ -78,6 +81,11 @@ class _Bars(Monitor):
         self.stage_ended()
         self._running, self._eta = self._stages[name], Eta()
         self._update(status=Status.RUNNING, started_at=datetime.now(UTC))
+
+    def device_chosen(self, device: str) -> None:
+        if device != self._device:
+            self._device = device
+            self._terminal.note(f"Training on the {'CPU' if device == 'cpu' else 'GPU'}.")
 
     def stage_ended(self) -> None:
         self._update(status=Status.SUCCEEDED, progress=1, finished_at=datetime.now(UTC))

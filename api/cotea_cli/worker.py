@@ -3,7 +3,8 @@
 from argparse import Namespace
 
 from cotea_cli.children import stop_with_stdin
-from cotea_cli.startup import read_settings, start_service
+from cotea_cli.settings import read_settings
+from cotea_cli.startup import start_service
 from cotea_worker.worker import Worker
 
 

@@ -62,6 +62,13 @@ class Transitions:
                 # It has got further, so a long stage outlives any number of pre-emptions.
                 stage.checkpoint_key, stage.failures = attempt.checkpoint_key, 0
 
+    def note_fall_back(self, attempt: Attempt) -> None:
+        """The log has just said that the stage started on a GPU."""
+        with self._database.write() as session:
+            if stage := _held(session, attempt):
+                message = "The GPU cannot be used, so it runs on a CPU. The worker's log says why."
+                note(session, stage, "fell_back", message, logging.WARNING)
+
     def succeed(self, attempt: Attempt, result: Result | None = None) -> None:
         """With a `result`, the job succeeds too, and only this stage's output stays on disk."""
         with self._database.write() as session:

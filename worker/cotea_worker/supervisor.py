@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 
 from cotea_jobs.attempt import Assignment, Progress
 from cotea_jobs.database import OUTAGES
@@ -12,6 +13,7 @@ from cotea_worker.messages import (
     CheckpointStored,
     Crashed,
     Failed,
+    FellBack,
     Interrupted,
     Outcome,
     Succeeded,
@@ -77,6 +79,9 @@ class Supervisor:
                 self._unrecorded.append(message)
             elif isinstance(message, CheckpointStored):
                 self._has_new_checkpoint = True
+            elif isinstance(message, FellBack):
+                with suppress(*OUTAGES):
+                    self._transitions.note_fall_back(self._attempt)
             if now < next_tick:
                 continue
 
