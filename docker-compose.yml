@@ -5,6 +5,8 @@ name: cotea
 x-environment: &environment
   COTEA_HOME: /var/lib/cotea
   COTEA_DATA_ROOT: /data
+  # Whichever folder is mounted has that path, so jobs know it by its path on the host.
+  COTEA_DATA_ROOT_ID: ${COTEA_DATA_ROOT_ID:-${COTEA_DATA_DIR}}
   COTEA_DATABASE_URL: postgresql://cotea:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/cotea
   COTEA_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
   # Everything in .env is passed on. These may also come from the shell.

@@ -14,7 +14,7 @@ from cotea_core.errors import CoteaError
 from cotea_core.spec import JobSpec
 from cotea_jobs.backend import Backend
 from cotea_jobs.job_log import history_after
-from cotea_jobs.jobs import find_report
+from cotea_jobs.jobs import JOBS, find_report
 from cotea_jobs.models import describe_model, find_model
 from cotea_jobs.settings import Settings
 from cotea_jobs.tables import Base
@@ -79,6 +79,11 @@ def test_a_database_of_the_first_schema_keeps_its_jobs_and_models(database_url, 
         assert len(history_after(session, "job_done", 0, 10)) == 1
         model = describe_model(find_model(session, "default"))
     assert (model.job, model.input_size, model.estimated_target) == ("job_done", (32, 32), 70)
+    finish_all(backend)
+    assert view(backend, "job_waiting").notice.code == "data_root_unknown"
+    with backend.database.write() as session:
+        JOBS.cancel(session, "job_waiting")
+        JOBS.retry(session, "job_waiting")
     finish_all(backend)
     assert view(backend, "job_waiting").status == "succeeded"
     backend.database.engine.dispose()

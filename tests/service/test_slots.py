@@ -80,10 +80,10 @@ def test_each_kind_of_worker_keeps_to_its_stages_while_the_other_is_alive(backen
     for device in Device:
         add_worker(backend, device)
     for _ in range(4):
-        assert list(waiting_work(backend)) == [Device.GPU]
+        assert [pool.device for pool in waiting_work(backend)] == [Device.GPU]
         assert transitions.claim("cpu", Device.CPU) is None
         transitions.succeed(transitions.claim("gpu", Device.GPU).attempt)
-    assert waiting_work(backend)[Device.CPU].stage == "export"
+    assert waiting_work(backend)[Device.CPU, backend.database.data_root].stage == "export"
     assert transitions.claim("gpu", Device.GPU) is None
 
     add_worker(backend, Device.CPU, seconds=-1)

@@ -12,6 +12,7 @@ from cotea_jobs.attempt import Progress
 from cotea_jobs.database import OUTAGES
 from cotea_jobs.garbage import collect_garbage
 from cotea_jobs.jobs import JOBS
+from cotea_jobs.presence import Pool
 from cotea_jobs.queue import queue_of
 from cotea_jobs.reconciler import Reconciler
 from cotea_jobs.tables import Stage
@@ -221,10 +222,11 @@ def test_the_reconciler_announces_a_ready_stage_until_the_broker_takes_it(backen
 
 def test_the_embedded_broker_forgets_only_delivered_messages(open_backend):
     backend = open_backend()
+    pool = Pool(Device.CPU, backend.database.data_root)
     for _ in range(3):
-        assert backend.queue.wake(Device.CPU)
+        assert backend.queue.wake(pool)
     with backend.queue.celery.connection_for_read() as connection:
-        assert connection.default_channel.basic_get(queue_of(Device.CPU), no_ack=True)
+        assert connection.default_channel.basic_get(queue_of(pool), no_ack=True)
     Reconciler(backend).free_space()
     with closing(sqlite3.connect(backend.settings.home / "broker.db")) as broker:
         assert broker.execute("SELECT visible FROM kombu_message").fetchall() == [(1,), (1,)]

@@ -47,6 +47,8 @@ class InputKeys:
 
     models: dict[str, str] = field(default_factory=dict)
     datasets: dict[str, str] = field(default_factory=dict)
+    has_data_root: bool = True
+    """False where this host's data root is not the job's, and so must not be read."""
 
 
 @dataclass(frozen=True)

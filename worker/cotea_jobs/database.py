@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +18,9 @@ from sqlalchemy.orm import Session
 from cotea_core.errors import CoteaError
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.disk import one_at_a_time
+from cotea_jobs.storage.space import using_reserve
 from cotea_jobs.tables import Base, UtcDateTime
+from cotea_jobs.text import printable
 
 # What the database raises while it is down or overloaded.
 OUTAGES = (OperationalError, InterfaceError, PoolTimeoutError)
@@ -34,17 +36,23 @@ class Database:
         url = _url(settings)
         self.engine = _sqlite(url) if url.get_backend_name() == "sqlite" else _postgres(url)
         self.writer = self.engine.execution_options(writes=True)
+        self.data_root = printable(settings.data_root_id or str(settings.data_root))
+        self.file = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with Session(self.engine) as session:
+        with Session(self.engine, info={"data_root": self.data_root}) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         """Commits at the end. On SQLite it excludes every other writer, so keep it short."""
-        with Session(self.writer) as session, session.begin():
+        with Session(self.writer, info={"data_root": self.data_root}) as session, session.begin():
             yield session
+
+    def using_reserve(self) -> AbstractContextManager[None]:
+        """Lets the block write to SQLite on a full disk, in space that is set aside for that."""
+        return using_reserve(Path(f"{self.file}.reserve")) if self.file else nullcontext()
 
 
 def log_outage(error: Exception) -> None:
@@ -56,6 +64,11 @@ def now(session: Session) -> datetime:
     if _is_sqlite(session):
         return datetime.now(UTC)
     return session.scalars(select(func.clock_timestamp(type_=UtcDateTime))).one()
+
+
+def own_data_root(session: Session) -> str:
+    """The id of this process's data root, as the rows of jobs and workers hold it."""
+    return str(session.info["data_root"])
 
 
 def upsert(session: Session, table: type[Base]) -> postgresql.Insert | sqlite.Insert:
@@ -130,6 +143,8 @@ def _sqlite(url: URL) -> Engine:
             with one_at_a_time(Path(f"{url.database}.lock")):
                 connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA foreign_keys = ON")
+        # Some builds overwrite deleted rows, which takes as much free space as the rows did.
+        connection.execute("PRAGMA secure_delete = FAST")
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:

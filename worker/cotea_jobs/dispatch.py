@@ -1,5 +1,6 @@
 """Which stage goes next, and to which kind of worker."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from sqlalchemy import select
@@ -9,7 +10,7 @@ from cotea_core.stages import CPU_ONLY_STAGES
 from cotea_jobs.attempt import SCORE_STAGE, Attempt
 from cotea_jobs.backend import Backend
 from cotea_jobs.database import OUTAGES, now
-from cotea_jobs.presence import GPU_WAIT_MINUTES, expects_gpu, live_slots
+from cotea_jobs.presence import GPU_WAIT_MINUTES, Pool, expected_pools
 from cotea_jobs.tables import Job, Kind, Stage
 from cotea_jobs.views import Device, ErrorView, Status
 
@@ -17,33 +18,50 @@ from cotea_jobs.views import Device, ErrorView, Status
 _CPU_STAGES = CPU_ONLY_STAGES | {SCORE_STAGE}
 
 
-def next_ready(session: Session, device: Device) -> Attempt | None:
+def next_ready(session: Session, pool: Pool) -> Attempt | None:
     """The attempt that a claim would start now: the oldest job goes first.
 
-    While workers of both kinds are alive, each keeps to its own stages, so that no GPU idles
+    While workers of both kinds can run a job, each keeps to its own stages, so that no GPU idles
     through CPU work and no CPU spends days on a GPU's. Either kind alone runs them all.
     """
     query = (
         select(Stage.job_id, Stage.name, Stage.token + 1)
         .join(Job)
         .where(Stage.status == Status.QUEUED, Stage.ready_at <= now(session))
+        .where(~Job.needs_data_root | (Job.data_root == pool.data_root))
         .order_by(Job.created_at, Job.id, Stage.position)
     )
-    if device == Device.GPU and Device.CPU in live_slots(session):
-        query = query.where(Stage.name.not_in(_CPU_STAGES))
-    elif device == Device.CPU and expects_gpu(session):
-        query = query.where(Stage.name.in_(_CPU_STAGES))
+    is_for_cpu = Stage.name.in_(_CPU_STAGES)
+    suits_device = is_for_cpu if pool.device == Device.CPU else ~is_for_cpu
+    others = {other.data_root for other in expected_pools(session) if other.device != pool.device}
+    if pool.data_root in others:
+        query = query.where(suits_device)
+    elif others:  # They cannot take over a job that needs this data root.
+        query = query.where(suits_device | Job.needs_data_root)
     row = session.execute(query.limit(1)).first()
     return Attempt(*row) if row else None
 
 
-def hold_up(session: Session, kind: Kind) -> ErrorView | None:
-    """What keeps unfinished jobs from advancing, other than their turn."""
-    slots = live_slots(session)
-    if not slots:
-        message = f"No worker is alive, so the {kind} waits. Start one with `cotea worker`."
+def hold_up(job: Job, pools: Mapping[Pool, bool]) -> ErrorView | None:
+    """What keeps an unfinished job from advancing, other than its turn."""
+    if job.needs_data_root and job.data_root is None:
+        message = (
+            f"An earlier version stored this {job.kind} without its data root, so it waits. Cancel "
+            "it, then retry it on the server that has its images. Its finished stages are kept."
+        )
+        return ErrorView(code="data_root_unknown", message=message)
+    if not any(pools.values()):
+        message = f"No worker is alive, so the {job.kind} waits. Start one with `cotea worker`."
         return ErrorView(code="no_worker", message=message)
-    if kind == Kind.JOB and Device.GPU not in slots and expects_gpu(session):
+    able = [pool for pool in pools if not job.needs_data_root or pool.data_root == job.data_root]
+    alive = {pool.device for pool in able if pools[pool]}
+    if not alive:
+        message = (
+            f"The {job.kind} waits for a worker with the data root that it was submitted to. Start "
+            "`cotea serve` or `cotea worker` with that --data-root, which the server's log names."
+        )
+        return ErrorView(code="other_data_root", message=message)
+    if job.kind == Kind.JOB and Device.GPU in {pool.device for pool in able} - alive:
         message = (
             "No GPU worker is alive, so training waits. Start one, or CPU workers take over "
             f"{GPU_WAIT_MINUTES} minutes after the last one left."
@@ -52,15 +70,15 @@ def hold_up(session: Session, kind: Kind) -> ErrorView | None:
     return None
 
 
-def waiting_work(backend: Backend) -> dict[Device, Attempt]:
-    """The next attempt for each kind of live worker that has one."""
+def waiting_work(backend: Backend) -> dict[Pool, Attempt]:
+    """The next attempt for each pool of live workers that has one."""
     with backend.database.read() as session:
-        devices = live_slots(session)
-        return {device: ready for device in devices if (ready := next_ready(session, device))}
+        live = [pool for pool, is_alive in expected_pools(session).items() if is_alive]
+        return {pool: ready for pool in live if (ready := next_ready(session, pool))}
 
 
 def wake_workers(backend: Backend) -> None:
     """Only saves time: if it fails, the reconciler does the same a moment later."""
     with suppress(*OUTAGES):
-        for device in waiting_work(backend):
-            backend.queue.wake(device)
+        for pool in waiting_work(backend):
+            backend.queue.wake(pool)

@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 from cotea_core.data.reading_one import check_for_model
 from cotea_jobs.attempt import SCORE_STAGE
 from cotea_jobs.backend import Backend
+from cotea_jobs.data_roots import names_local_files
 from cotea_jobs.errors import Conflict
 from cotea_jobs.models import describe_model, find_model
 from cotea_jobs.references import datasets_in, describe_origin, open_references
@@ -35,6 +36,7 @@ def create_evaluation(session: Session, spec: EvaluationSpec) -> EvaluationView:
         documents=Documents(spec=spec.model_dump(mode="json") | {"model": model.id}),
         models=[model.id],
         datasets=datasets_in(spec.data),
+        needs_data_root=names_local_files(spec.data),
     )
     return EVALUATIONS.describe(session, EVALUATIONS.queue(session, job, {SCORE_STAGE: ()}))
 

@@ -1,5 +1,6 @@
 """Training jobs."""
 
+import hashlib
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
@@ -8,8 +9,16 @@ from sqlalchemy.orm import Session
 from cotea_core.errors import CoteaError
 from cotea_core.spec import JobSpec
 from cotea_core.stages import stage_graph
+from cotea_jobs.data_roots import names_local_files
+from cotea_jobs.database import own_data_root
 from cotea_jobs.errors import Conflict
-from cotea_jobs.references import describe_origin, named_datasets, named_models, pin_teachers
+from cotea_jobs.references import (
+    describe_origin,
+    manifests_of,
+    named_datasets,
+    named_models,
+    pin_teachers,
+)
 from cotea_jobs.runs import Runs
 from cotea_jobs.tables import Documents, Job, Kind
 from cotea_jobs.views import JobView
@@ -33,7 +42,8 @@ def find_report(session: Session, job_id: str) -> dict[str, Any]:
 
 def find_submitted(session: Session, submission: Submission) -> JobView | None:
     """The job that an earlier submission with the same key made."""
-    job = session.scalar(select(Job).where(Job.key_digest == submission.key_digest))
+    digests = [submission.key_digest, _within_data_root(session, submission.key_digest)]
+    job = session.scalar(select(Job).where(Job.key_digest.in_(digests)))
     if job and job.body_digest != submission.body_digest:
         raise CoteaError(
             "idempotency_key_reused",
@@ -53,7 +63,15 @@ def create_job(session: Session, spec: JobSpec, submission: Submission | None = 
         documents=Documents(spec=spec.model_dump(mode="json")),
         models=named_models(spec),
         datasets=named_datasets(spec),
+        needs_data_root=names_local_files(*manifests_of(spec)),
     )
     if submission is not None:
         job.key_digest, job.body_digest = submission
+        if job.needs_data_root:
+            job.key_digest = _within_data_root(session, submission.key_digest)
     return JOBS.describe(session, JOBS.queue(session, job, stage_graph(spec)))
+
+
+def _within_data_root(session: Session, key_digest: str) -> str:
+    """In another data root the same paths are another job, which may have the same key."""
+    return hashlib.sha256(f"{key_digest}{own_data_root(session)}".encode()).hexdigest()

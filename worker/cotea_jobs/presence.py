@@ -1,11 +1,12 @@
 """Which workers are alive."""
 
 from datetime import timedelta
+from typing import NamedTuple
 
 from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
-from cotea_jobs.database import now, upsert
+from cotea_jobs.database import now, own_data_root, upsert
 from cotea_jobs.tables import Worker
 from cotea_jobs.views import Device
 
@@ -14,10 +15,17 @@ GPU_WAIT_MINUTES = 10
 _MEMORY = timedelta(minutes=GPU_WAIT_MINUTES)
 
 
+class Pool(NamedTuple):
+    """The workers with one kind of device and one data root, which all run the same stages."""
+
+    device: Device
+    data_root: str | None
+
+
 def report_alive(session: Session, name: str, device: Device, slots: int, seconds: float) -> None:
     until = now(session) + timedelta(seconds=seconds)
     values = {"device": device, "slots": slots, "alive_until": until}
-    row = upsert(session, Worker).values(name=name, **values)
+    row = upsert(session, Worker).values(name=name, data_root=own_data_root(session), **values)
     session.execute(row.on_conflict_do_update(index_elements=["name"], set_=values))
 
 
@@ -35,8 +43,13 @@ def live_slots(session: Session) -> dict[Device, int]:
     return {device: int(slots) for device, slots in session.execute(query.group_by(Worker.device))}
 
 
-def expects_gpu(session: Session) -> bool:
-    """Whether a GPU worker is alive, or was so lately that another may well follow."""
-    is_recent = Worker.alive_until > now(session) - _MEMORY
-    query = select(Worker.name).where(Worker.device == Device.GPU, is_recent)
-    return session.scalar(query.limit(1)) is not None
+def expected_pools(session: Session) -> dict[Pool, bool]:
+    """Whether each has a live worker. A GPU pool that just lost its last may well get another."""
+    time, latest = now(session), func.max(Worker.alive_until)
+    query = select(Worker.device, Worker.data_root, latest)
+    rows = session.execute(query.group_by(Worker.device, Worker.data_root))
+    return {
+        Pool(device, data_root): until > time
+        for device, data_root, until in rows
+        if until > (time - _MEMORY if device == Device.GPU else time)
+    }

@@ -1,27 +1,38 @@
 """Waking workers. A message names no stage, so a lost or repeated one does no harm."""
 
+import hashlib
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
 from kombu.transport import sqlalchemy as sqla_transport
 from sqlalchemy import URL
 
 from cotea_core.errors import CoteaError
+from cotea_jobs.presence import Pool
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.disk import one_at_a_time
-from cotea_jobs.views import Device
 
 WAKE_TASK = "cotea.run_ready_stages"
+_DEFAULT_QUEUE = "cotea"
 
 log = logging.getLogger(__name__)
 
 
-def queue_of(device: Device) -> str:
-    return f"cotea.{device}"
+def queue_of(pool: Pool) -> str:
+    """Each pool has its own, so that no worker uses up a message that it cannot act on."""
+    return f"cotea.{pool.device}.{hashlib.sha256(str(pool.data_root).encode()).hexdigest()[:16]}"
+
+
+def _verified(url: str) -> str:
+    """Kombu checks no certificate unless the URL asks it to. The URL's own options still win."""
+    address, _, query = url.partition("?")
+    checks = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
+    return f"{address}?{urlencode(checks | dict(parse_qsl(query)))}"
 
 
 class Queue:
@@ -42,6 +53,8 @@ class Queue:
                 raise CoteaError(
                     "invalid_setting", "COTEA_BROKER_URL must look like redis://HOST:6379/0."
                 )
+            if url.startswith("rediss://"):
+                url = _verified(url)
         self.celery = Celery("cotea", set_as_current=False)
         self.celery.conf.update(
             # Unlike `broker_url`, these outrank a CELERY_BROKER_URL meant for another program.
@@ -50,7 +63,7 @@ class Queue:
             broker_transport_options={**options, "max_retries": 0},
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
-            task_default_queue=queue_of(Device.CPU),
+            task_default_queue=_DEFAULT_QUEUE,
             task_ignore_result=True,
             task_publish_retry=False,
             worker_disable_prefetch=not self._is_embedded,
@@ -58,12 +71,12 @@ class Queue:
             worker_prefetch_multiplier=1,
         )
 
-    def prepare(self) -> None:
-        """Creates the embedded broker's tables."""
+    def prepare(self, *pools: Pool) -> None:
+        """Creates the embedded broker's tables, and the queues of these pools."""
         if self._is_embedded:
             with self._channel() as channel:
-                for device in Device:
-                    channel.queue_declare(queue_of(device))
+                for name in (_DEFAULT_QUEUE, *map(queue_of, pools)):
+                    channel.queue_declare(name)
 
     def tidy(self) -> None:
         """Drops the delivered messages, which the embedded broker would keep for ever."""
@@ -78,10 +91,10 @@ class Queue:
         with one_at_a_time(self._lock_file), self.celery.connection_for_write() as connection:
             yield connection.default_channel
 
-    def wake(self, device: Device) -> bool:
-        """Asks one such worker to look for ready stages. False if the broker is down."""
+    def wake(self, pool: Pool) -> bool:
+        """Asks one of its workers to look for ready stages. False if the broker is down."""
         try:
-            self.celery.send_task(WAKE_TASK, queue=queue_of(device), ignore_result=True)
+            self.celery.send_task(WAKE_TASK, queue=queue_of(pool), ignore_result=True)
         except Exception as error:  # Each transport raises its own kinds.
             log.warning("Could not reach the broker, and will try again: %s", error)
             return False

@@ -11,14 +11,14 @@ from contextlib import contextmanager
 
 from cotea_jobs.attempt import Attempt
 from cotea_jobs.backend import Backend
+from cotea_jobs.data_roots import awaited_data_roots
 from cotea_jobs.database import OUTAGES, log_outage
 from cotea_jobs.dispatch import waiting_work
 from cotea_jobs.errors import StoreUnavailable
 from cotea_jobs.garbage import collect_garbage
-from cotea_jobs.presence import forget_dead_workers
+from cotea_jobs.presence import Pool, forget_dead_workers
 from cotea_jobs.storage.disk import remove_abandoned_temporaries
 from cotea_jobs.transitions import Transitions
-from cotea_jobs.views import Device
 
 _INTERVAL_SECONDS = 1.0
 _LONGEST_RESEND_SECONDS = 15.0
@@ -37,8 +37,9 @@ class Reconciler:
         # The wall clock, because the monotonic one stands still while a laptop sleeps.
         self._last_pass = time.time()
         self._spare_leases_until = 0.0
-        self._announced: dict[Device, tuple[Attempt, float]] = {}
+        self._announced: dict[Pool, tuple[Attempt, float]] = {}
         self._tidy_at = 0.0
+        self._awaited: set[str] = set()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -71,6 +72,10 @@ class Reconciler:
             remove_abandoned_temporaries(self._backend.settings.home)
             with self._backend.database.write() as session:
                 forget_dead_workers(session)
+                awaited = awaited_data_roots(session)
+            for data_root in awaited - self._awaited:
+                log.warning("Jobs wait for a worker with the data root %s", data_root)
+            self._awaited = awaited
             self._backend.queue.tidy()
             self._backend.store.tidy()
 
@@ -83,12 +88,12 @@ class Reconciler:
 
     def _announce_ready_stages(self) -> None:
         """One message is enough: a worker that claims a stage wakes another if more are ready."""
-        for device, ready in waiting_work(self._backend).items():
-            announced, resend_at = self._announced.get(device, (None, 0.0))
+        for pool, ready in waiting_work(self._backend).items():
+            announced, resend_at = self._announced.get(pool, (None, 0.0))
             is_due = ready != announced or time.monotonic() >= resend_at
-            if is_due and self._backend.queue.wake(device):
+            if is_due and self._backend.queue.wake(pool):
                 pause = min(self._lease / 4, _LONGEST_RESEND_SECONDS)
-                self._announced[device] = ready, time.monotonic() + pause
+                self._announced[pool] = ready, time.monotonic() + pause
 
 
 def _repeat(work: Callable[[], None], stop: threading.Event) -> None:

@@ -24,9 +24,11 @@ def named_models(spec: JobSpec) -> list[str]:
 
 
 def named_datasets(spec: JobSpec) -> list[str]:
-    return datasets_in(
-        *(each for domain in (spec.source, spec.target) for _, each in domain if each)
-    )
+    return datasets_in(*manifests_of(spec))
+
+
+def manifests_of(spec: JobSpec) -> list[Manifest]:
+    return [each for domain in (spec.source, spec.target) for _, each in domain if each]
 
 
 def datasets_in(*manifests: Manifest) -> list[str]:
@@ -64,9 +66,11 @@ def lock_references(session: Session, models: Iterable[str], datasets: Iterable[
         find_dataset(session, dataset, lock=True)
 
 
-def input_keys(session: Session, models: Iterable[str], datasets: Iterable[str]) -> InputKeys:
+def input_keys(
+    session: Session, models: Iterable[str], datasets: Iterable[str], has_data_root: bool
+) -> InputKeys:
     """Leaves out those that do not exist."""
-    keys = InputKeys()
+    keys = InputKeys(has_data_root=has_data_root)
     for model in models:
         with suppress(NotFound):
             keys.models[model] = find_model(session, model).bundle_key
@@ -77,8 +81,8 @@ def input_keys(session: Session, models: Iterable[str], datasets: Iterable[str])
 
 
 def open_references(
-    backend: Backend, models: Iterable[str], datasets: Iterable[str]
+    backend: Backend, models: Iterable[str], datasets: Iterable[str], has_data_root: bool = True
 ) -> AbstractContextManager[tuple[DataAccess, dict[str, Path]]]:
     with backend.database.read() as session:
-        keys = input_keys(session, models, datasets)
+        keys = input_keys(session, models, datasets, has_data_root)
     return open_inputs(keys, backend.settings, backend.store)

@@ -13,14 +13,15 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session, selectinload
 
 from cotea_jobs.attempt import job_key
-from cotea_jobs.database import now, page
+from cotea_jobs.database import now, own_data_root, page
 from cotea_jobs.dispatch import hold_up
 from cotea_jobs.errors import Conflict, NotFound
 from cotea_jobs.garbage import discard
 from cotea_jobs.job_log import note
+from cotea_jobs.presence import Pool, expected_pools
 from cotea_jobs.references import lock_references
 from cotea_jobs.tables import NAME, Job, Kind, Model, Stage, new_id
-from cotea_jobs.views import ErrorView, Page, RunView, Status
+from cotea_jobs.views import Page, RunView, Status
 
 View = TypeVar("View", bound=RunView)
 
@@ -41,7 +42,7 @@ class Runs(Generic[View]):
         raise NotFound(f"{self.kind}_not_found", message)
 
     def describe(self, session: Session, job: Job) -> View:
-        return self._describe(job, None if job.status.is_final else hold_up(session, self.kind))
+        return self._describe(job, {} if job.status.is_final else expected_pools(session))
 
     def get(self, session: Session, job_id: str) -> View:
         return self.describe(session, self.find(session, job_id))
@@ -63,13 +64,13 @@ class Runs(Generic[View]):
         if status is not None:
             query = query.where(Job.status == status)
         jobs, total = page(session, query, limit, offset)
-        notice = hold_up(session, self.kind)
-        return Page(items=[self._describe(job, notice) for job in jobs], total=total)
+        pools = expected_pools(session)
+        return Page(items=[self._describe(job, pools) for job in jobs], total=total)
 
     def queue(self, session: Session, job: Job, graph: Mapping[str, Sequence[str]]) -> Job:
         """Adds a new row, whose stages each need those that `graph` gives for it."""
         job.id, job.kind, job.status = new_id(self.kind), self.kind, Status.QUEUED
-        job.created_at = now(session)
+        job.created_at, job.data_root = now(session), own_data_root(session)
         job.stages = [
             Stage(name=name, position=position, needs=list(needs), status=Status.QUEUED)
             for position, (name, needs) in enumerate(graph.items())
@@ -95,6 +96,9 @@ class Runs(Generic[View]):
                 f"What the {self.kind} reads was deleted, so submit a new one. {error.message}",
             ) from None
         job.status, job.error, job.finished_at = Status.QUEUED, None, None
+        if job.data_root is None:
+            job.data_root = own_data_root(session)
+            note(session, job, "data_root_set", "It now belongs to this server's data root.")
         for stage in job.stages:
             if stage.status != Status.SUCCEEDED:
                 stage.status, stage.failures = Status.QUEUED, 0
@@ -121,9 +125,9 @@ class Runs(Generic[View]):
         discard(session, job.stages[-1].output_key)
         session.delete(job)
 
-    def _describe(self, job: Job, notice: ErrorView | None) -> View:
+    def _describe(self, job: Job, pools: Mapping[Pool, bool]) -> View:
         row = {name: getattr(job, name) for name in RunView.model_fields if hasattr(job, name)}
-        row["notice"] = None if job.status.is_final else notice
+        row["notice"] = None if job.status.is_final else hold_up(job, pools)
         return self.view.model_validate(
             {"model": job.student and job.student.id} | job.summary | row
         )

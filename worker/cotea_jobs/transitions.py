@@ -12,11 +12,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cotea_jobs.attempt import Assignment, Attempt, Progress, Result, job_key
+from cotea_jobs.data_roots import shares_data_root
 from cotea_jobs.database import Database, now
 from cotea_jobs.dispatch import next_ready
 from cotea_jobs.garbage import discard
 from cotea_jobs.job_log import note, note_progress
 from cotea_jobs.models import add_model
+from cotea_jobs.presence import Pool
 from cotea_jobs.references import input_keys
 from cotea_jobs.runs import end_job, end_stage, release_ready_stages
 from cotea_jobs.settings import Settings
@@ -32,7 +34,7 @@ class Transitions:
 
     def next_ready(self, device: Device) -> Attempt | None:
         with self._database.read() as session:
-            return next_ready(session, device)
+            return next_ready(session, Pool(device, self._database.data_root))
 
     def claim(self, owner: str, device: Device = Device.CPU) -> Assignment | None:
         while attempt := self.next_ready(device):
@@ -145,7 +147,9 @@ class Transitions:
                 for other in job.stages
                 if other.name in stage.needs and other.output_key
             },
-            references=input_keys(session, job.models, job.datasets),
+            references=input_keys(
+                session, job.models, job.datasets, shares_data_root(session, job)
+            ),
             resume_key=stage.checkpoint_key,
         )
 

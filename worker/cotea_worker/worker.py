@@ -16,7 +16,7 @@ from celery.worker import state as celery_state
 from cotea_jobs.backend import Backend
 from cotea_jobs.database import OUTAGES, log_outage
 from cotea_jobs.dispatch import wake_workers
-from cotea_jobs.presence import report_alive, report_gone
+from cotea_jobs.presence import Pool, report_alive, report_gone
 from cotea_jobs.queue import WAKE_TASK, queue_of
 from cotea_jobs.reconciler import Reconciler
 from cotea_jobs.transitions import Transitions
@@ -49,6 +49,8 @@ class Worker:
     def run(self) -> int:
         """Works until SIGTERM or SIGINT, then hands its stages back. Returns the exit status."""
         start_fork_server()
+        pool = Pool(self._device, self._backend.database.data_root)
+        self._backend.queue.prepare(pool)
         celery = self._backend.queue.celery
         celery.set_default()  # The pool's threads look the task up there.
 
@@ -67,7 +69,7 @@ class Worker:
             hostname=f"cotea@{self._name}",
             pool_cls="threads",
             concurrency=len(self._slots),
-            queues=[queue_of(self._device)],
+            queues=[queue_of(pool)],
             without_gossip=True,
             without_heartbeat=True,
             without_mingle=True,

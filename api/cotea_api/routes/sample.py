@@ -1,7 +1,7 @@
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
@@ -9,8 +9,12 @@ from cotea_api.dependencies import BackendDep, LanesDep
 from cotea_api.lanes import watching_client
 from cotea_api.transfers import ZIP, Download, answers_with, downloading
 from cotea_core.data.coding import Coding
-from cotea_core.scoring.sample import write_sample
+from cotea_core.data.splits import UNLABELLED
+from cotea_core.data.summary import SplitSummary
+from cotea_core.scoring.sample import has_target_images, write_sample
 from cotea_core.spec import JobSpec
+from cotea_jobs.backend import Backend
+from cotea_jobs.data_roots import foreign_images, names_local_files, shares_data_root
 from cotea_jobs.jobs import JOBS
 from cotea_jobs.references import datasets_in, open_references
 
@@ -35,13 +39,29 @@ async def download_sample(
 
     def pack(tick: Callable[[], None]) -> tuple[Path, str]:
         with backend.database.read() as session:
-            documents = JOBS.find(session, job_id).documents
-            stored_spec, report = documents.spec, documents.report or {}
+            job = JOBS.find(session, job_id)
+            stored_spec, report = job.documents.spec, job.documents.report or {}
+            is_here = shares_data_root(session, job)
         coding = Coding.model_validate(report["data"].get("coding", {})) if report else None
         spec, file = JobSpec.model_validate(stored_spec), download.new_file()
-        with open_references(backend, [], datasets_in(spec.target.train)) as (access, _):
+        if not is_here and names_local_files(spec.target.train):
+            is_here = job.data_root is None and _has_its_images(backend, spec, report, tick)
+            if not is_here:
+                raise foreign_images(job)
+        with open_references(backend, [], datasets_in(spec.target.train), is_here) as (access, _):
             write_sample(spec, file, images, seed, report.get("classes"), coding, access, tick)
         return file, f"{job_id}-sample.zip"
 
     with watching_client(request) as stop_if_unwanted:
         return await download.send(partial(pack, stop_if_unwanted), ZIP)
+
+
+def _has_its_images(
+    backend: Backend, spec: JobSpec, report: dict[str, Any], tick: Callable[[], None]
+) -> bool:
+    """For a job whose data root was never recorded, the hash in its report can tell."""
+    if not report:
+        return False
+    trained_on = SplitSummary.model_validate(report["data"]["splits"][UNLABELLED])
+    with open_references(backend, [], []) as (access, _):
+        return has_target_images(spec, trained_on, access, tick)

@@ -32,4 +32,7 @@ def open_inputs(
             folder = held.enter_context(temporary_folder(settings.home))
             fetch_s3 = S3Inputs(settings.s3_prefixes, folder, settings.copies_size).fetch
         bundles = {name: held.enter_context(store.hold(key)) for name, key in keys.models.items()}
-        yield DataAccess(settings.data_root, dataset, fetch_s3), bundles
+        root = settings.data_root
+        if not keys.has_data_root:  # A manifest in a bucket may still list local paths.
+            root = held.enter_context(temporary_folder(settings.home))
+        yield DataAccess(root, dataset, fetch_s3), bundles
