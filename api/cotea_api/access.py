@@ -1,7 +1,9 @@
 """Who may call the API. Decided from the headers, before any of the body is read."""
 
 import ipaddress
+import os
 import secrets
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from pydantic import SecretStr
@@ -10,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cotea_api.dashboard import ASSETS
 from cotea_api.errors import ApiError, error_response
+from cotea_api.socket_owner import can_tell_owners, owner_of
 from cotea_core.errors import CoteaError
 from cotea_jobs.settings import Settings
 
@@ -29,9 +32,24 @@ def require_key_beyond_loopback(settings: Settings) -> None:
         )
 
 
+def require_key_unless_users_are_known(settings: Settings) -> None:
+    if not settings.api_key and not can_tell_owners(settings.host):
+        raise CoteaError(
+            "key_required",
+            "This system does not tell which of its users is calling, so the server needs a key. "
+            "Set COTEA_API_KEY here and for clients, as to the output of `openssl rand -hex 32`.",
+        )
+
+
+def is_own_user(scope: Scope) -> bool:
+    """Whether the server's user opened the connection. No header may have changed its addresses."""
+    client, server = scope.get("client"), scope.get("server")
+    return bool(client and server and owner_of(client, server) == os.geteuid())
+
+
 class AccessGuard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, settings: Settings, is_owner: Callable[[Scope], bool]) -> None:
+        self._app, self._is_owner = app, is_owner
         self._key, self._predict_key = settings.api_key, settings.predict_key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,8 +72,15 @@ class AccessGuard:
                 403, "origin_not_allowed", "Pages of other sites may not call this server."
             )
         is_public = scope["path"] in _PUBLIC_PATHS or scope["path"].startswith(_PUBLIC_FOLDERS)
-        if not self._key or is_public or _bears(headers, self._key):
+        if is_public or (_bears(headers, self._key) if self._key else self._is_owner(scope)):
             return None
+        if not self._key:
+            return ApiError(
+                403,
+                "user_not_allowed",
+                "Without a key, the server answers only the user who started it. "
+                "To share it, that user sets COTEA_API_KEY.",
+            )
         if not _bears(headers, self._predict_key):
             return ApiError(
                 401,

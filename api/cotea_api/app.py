@@ -7,6 +7,7 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
+from starlette.types import Scope
 
 from cotea_api import dashboard
 from cotea_api.access import DOCS_ASSETS, AccessGuard, require_key_beyond_loopback
@@ -40,8 +41,15 @@ _DESCRIPTION = """One image model for your labelled domain and a new, unlabelled
 Submit a job, follow it until it has succeeded, read its report, then send images to `/predict`."""
 
 
-def create_app(backend: Backend, is_stopping: Callable[[], bool] = lambda: False) -> FastAPI:
-    """Event streams end once `is_stopping`: the server would otherwise wait for them."""
+def create_app(
+    backend: Backend,
+    is_stopping: Callable[[], bool] = lambda: False,
+    is_owner: Callable[[Scope], bool] = lambda _: True,
+) -> FastAPI:
+    """Event streams end once `is_stopping`: the server would otherwise wait for them.
+
+    Without a key, `is_owner` decides who is answered. The default is for calls within a process.
+    """
     settings = backend.settings
     require_key_beyond_loopback(settings)
     share_cores_politely()
@@ -79,6 +87,6 @@ def create_app(backend: Backend, is_stopping: Callable[[], bool] = lambda: False
     app.include_router(dashboard.router)
     handle_errors(app)
     app.add_middleware(JsonBodyLimit)
-    app.add_middleware(AccessGuard, settings)
+    app.add_middleware(AccessGuard, settings, is_owner)
     app.add_middleware(RequestTimer, metrics)
     return app

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import socket
 import sys
 import time
@@ -11,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cotea_api.socket_owner import can_tell_owners
 from cotea_cli.arguments import DEMO_REPORT
 from cotea_cli.children import Child, exit_on_signals
 from cotea_cli.display import show_report
@@ -41,9 +43,10 @@ def demo(options: Namespace) -> int:
     exit_on_signals(cuts_short=True)
     port = options.port or _free_port()
     url = f"http://127.0.0.1:{port}"
-    with TemporaryDirectory(prefix="cotea-demo-") as folder, Client(url, api_key="") as client:
+    key = "" if can_tell_owners("127.0.0.1") else secrets.token_hex(16)
+    with TemporaryDirectory(prefix="cotea-demo-") as folder, Client(url, api_key=key) as client:
         scratch = Path(folder)
-        with _server(scratch, port) as server:
+        with _server(scratch, port, key) as server:
             write_demo_data(scratch / "data")
             _wait_until_serving(client, server, scratch / _LOG_FILE)
             terminal.say(f"The service is at {url}")
@@ -55,6 +58,8 @@ def demo(options: Namespace) -> int:
             if options.serve:
                 exit_on_signals()
                 terminal.say(f"The dashboard is at {url}/ and the API's docs at {url}/docs.")
+                if key:
+                    terminal.say(f"Both ask for the key {key}.")
                 terminal.say(f"Try them with the images in {scratch / 'data'}.")
                 terminal.say("Ctrl-C stops the service, and removes its files.")
                 sys.stdout.flush()
@@ -104,10 +109,11 @@ def _predict(terminal: Terminal, client: Client, data: Path, model: str) -> None
 
 
 @contextmanager
-def _server(scratch: Path, port: int) -> Iterator[Child]:
+def _server(scratch: Path, port: int, key: str) -> Iterator[Child]:
     # The user's own settings could name a real database.
     environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("COTEA_")}
     environment |= {
+        "COTEA_API_KEY": key,
         "COTEA_HOME": str(scratch),
         "COTEA_LOG_FORMAT": "text",
         "COTEA_PORT": str(port),

@@ -12,7 +12,11 @@ from contextlib import contextmanager, nullcontext
 
 import uvicorn
 
-from cotea_api.access import require_key_beyond_loopback
+from cotea_api.access import (
+    is_own_user,
+    require_key_beyond_loopback,
+    require_key_unless_users_are_known,
+)
 from cotea_api.app import create_app
 from cotea_cli.children import Child, exit_on_signals, stop_with_stdin
 from cotea_cli.settings import read_settings
@@ -34,15 +38,21 @@ def serve(options: Namespace) -> int:
     require_key_beyond_loopback(settings)
     needs_worker = settings.broker_url is None if options.worker is None else options.worker
     with _listen(settings.host, settings.port) as listener:
+        require_key_unless_users_are_known(settings)
         backend = start_service(settings)
         with _worker(settings) if needs_worker else nullcontext():
-            app = create_app(backend, is_stopping=lambda: server.should_exit)
+            app = create_app(backend, lambda: server.should_exit, is_own_user)
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             log.info("Serving http://%s:%d", host, settings.port)
             log.info("Home: %s. Data root: %s", settings.home, settings.data_root)
-            # Unlike httptools, h11 limits the size of a request's headers.
             config = uvicorn.Config(
-                app, http="h11", log_config=None, access_log=False, timeout_graceful_shutdown=5
+                app,
+                http="h11",  # Unlike httptools, it limits the size of a request's headers.
+                # Otherwise X-Forwarded-For could name a connection of the server's own user.
+                proxy_headers=bool(settings.api_key),
+                log_config=None,
+                access_log=False,
+                timeout_graceful_shutdown=5,
             )
             server: uvicorn.Server = uvicorn.Server(config)
             server.run([listener])

@@ -18,6 +18,7 @@ from cotea_cli.terminal import Terminal
 from cotea_client.files import whole_file
 from cotea_core.errors import CoteaError
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, Monitor, StageContext, stage_graph
+from cotea_jobs.home import make_private_home
 from cotea_jobs.views import StageView, Status
 from cotea_worker.eta import Eta
 
@@ -33,7 +34,7 @@ def train(options: Namespace) -> Exit:
             access=job.access,
             monitor=bars,
             models=job.models,
-            cache_folder=settings.home / "cache",
+            cache_folder=make_private_home(settings.home) / "cache",
             cache_bytes=settings.cache_size,
             threads=options.threads,
         )
