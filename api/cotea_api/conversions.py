@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 from cotea_api.apart import run_apart
+from cotea_api.deleted_model import unless_deleted
 from cotea_api.errors import ApiError
 from cotea_core.inference.bundle_zip import invalid_bundle
 from cotea_jobs import models
@@ -42,7 +43,10 @@ def store_onnx(backend: Backend, model: Model) -> None:
     except ArtifactMissing:
         pass
     with temporary_folder(backend.settings.home) as folder:
-        with backend.store.hold(model.bundle_key) as bundle:
+        with (
+            unless_deleted(backend.database, model.id),
+            backend.store.hold(model.bundle_key) as bundle,
+        ):
             _write_onnx(bundle, file := folder / "model.onnx", backend.settings.niceness)
         sync(file)
         backend.store.put_file(model.onnx_key, file)

@@ -12,12 +12,23 @@ from starlette.requests import ClientDisconnect
 
 from cotea_core.errors import CoteaError, Problem
 from cotea_jobs.database import OUTAGES, log_outage
-from cotea_jobs.errors import ArtifactMissing, Conflict, NotFound, StoreUnavailable, is_disk_full
+from cotea_jobs.errors import (
+    ArtifactMissing,
+    Conflict,
+    NotFound,
+    StoreRefused,
+    StoreUnavailable,
+    is_disk_full,
+)
 from cotea_jobs.validation import describe_invalid_request
 from cotea_jobs.views import ErrorView, Failure
 
 # What `json.loads` raises besides a syntax error. FastAPI wraps it in a 400 that names no cause.
 _UNPARSABLE_JSON = (ValueError, RecursionError)
+DISK_FULL = (
+    "The disk of the server or its database is full. "
+    "Delete some uploads, jobs, models or evaluations, or free space in another way."
+)
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +67,13 @@ def handle_errors(app: FastAPI) -> None:
     async def respond(request: Request, error: Exception) -> Response:
         return error_response(_translate(request, error))
 
+    async def respond_if_disk_full(request: Request, error: Exception) -> Response:
+        """Left to the handler of last resort, it would also cost the client its connection."""
+        if not is_disk_full(error):
+            raise error
+        return await respond(request, error)
+
+    app.add_exception_handler(OSError, respond_if_disk_full)
     expected = (CoteaError, RequestValidationError, HTTPException, ClientDisconnect)
     for kind in (*expected, StoreUnavailable, *OUTAGES, Exception):
         app.add_exception_handler(kind, respond)
@@ -82,16 +100,20 @@ def _translate(request: Request, error: Exception) -> CoteaError:
         }.get(status, error.detail)
         code = HTTPStatus(status).name.lower()
         return ApiError(status, code, message, headers=error.headers)
+    if is_disk_full(error):
+        log.warning("A disk is full: %s", getattr(error, "orig", error))
+        return CoteaError("disk_full", DISK_FULL)
     if isinstance(error, OUTAGES):
         log_outage(error)
         message = "The database is unavailable. Try again shortly."
         return ApiError(503, "database_unavailable", message, headers={"Retry-After": "5"})
+    if isinstance(error, StoreRefused):
+        log.warning("S3 refused a request: %s", error)
+        return ApiError(502, error.reason.code, error.reason.message)
     if isinstance(error, StoreUnavailable):
         log.warning("S3 or the artifact store is unavailable: %s", error)
         message = "S3 or the artifact store is unavailable. Try again shortly."
         return ApiError(503, "store_unavailable", message, headers={"Retry-After": "5"})
     if isinstance(error, ClientDisconnect):
         return ApiError(400, "bad_request", "The client left before it was answered.")
-    if is_disk_full(error):
-        return CoteaError("disk_full", "The server's disk is full. Delete some uploads or jobs.")
     return ApiError(500, "internal_error", "The server failed. Its log has the details.")

@@ -50,6 +50,10 @@ class Download:
     def artifact(self, key: str) -> Path:
         return self._held.enter_context(self._backend.store.hold(key))
 
+    def keep(self, file: Path) -> Path:
+        """A path at which the file stays readable, even if it is deleted before it is sent."""
+        return Path("/dev/fd", str(self._held.enter_context(file.open("rb")).fileno()))
+
     def new_file(self) -> Path:
         return self._held.enter_context(temporary_folder(self._backend.settings.home)) / "file"
 

@@ -22,7 +22,11 @@ def open_backend(settings: Settings) -> Backend:
     """With its schema up to date."""
     try:
         backend = Backend.open(settings)
-        upgrade(backend.database)
+        with backend.database.using_reserve():  # A server must start for anything to be deleted.
+            upgrade(backend.database)
+            backend.queue.prepare()
+            # While a connection is open, SQLite keeps the files that it needs even for reading.
+            backend.database.engine.connect().close()
     except OSError as error:
         message = (
             f"Cannot use {error.filename}: {error.strerror}. Check --home and COTEA_ARTIFACT_STORE."
@@ -47,7 +51,6 @@ def start_service(settings: Settings) -> Backend:
     except StoreUnavailable as error:
         raise _unusable_store(error, settings) from error
     settings.data_root.mkdir(parents=True, exist_ok=True)
-    backend.queue.prepare()
     return backend
 
 

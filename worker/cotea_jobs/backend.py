@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from cotea_jobs.database import Database
+from cotea_jobs.home import make_private_home
 from cotea_jobs.queue import Queue
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.artifacts import ArtifactStore, open_store
+from cotea_jobs.storage.folder_store import FolderStore
+from cotea_jobs.storage.space import check_room
 
 
 @dataclass(frozen=True)
@@ -18,5 +21,12 @@ class Backend:
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
-        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_home(settings.home)
         return cls(settings, Database(settings), open_store(settings), Queue(settings))
+
+    def check_room(self) -> None:
+        """Raises an `OSError` if a disk that this process writes to is full."""
+        folders = [self.settings.home, self.database.file and self.database.file.parent]
+        folders.append(self.store.root if isinstance(self.store, FolderStore) else None)
+        for folder in {each.stat().st_dev: each for each in folders if each}.values():
+            check_room(folder)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cotea_core.errors import CoteaError
 from cotea_jobs.attempt import Progress, Result
-from cotea_jobs.errors import StoreUnavailable, is_disk_full
+from cotea_jobs.errors import StoreRefused, StoreUnavailable, is_disk_full
 from cotea_jobs.views import ErrorView
 
 
@@ -49,6 +49,8 @@ def outcome_of(error: Exception, culprit: str) -> Failed | Crashed:
     if is_disk_full(error):
         message = "The worker's disk is full. Free some space, then retry."
         return Failed(ErrorView(code="disk_full", message=message))
+    if isinstance(error, StoreRefused):
+        return Failed(ErrorView.of(error.reason))
     if isinstance(error, StoreUnavailable):
         return Crashed("S3 or the artifact store was unavailable")
     return Crashed(f"{culprit} raised {type(error).__name__}")

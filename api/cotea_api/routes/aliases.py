@@ -24,7 +24,7 @@ def list_aliases(
 @router.put("/{name}")
 def set_alias(name: AliasName, target: AliasTarget, backend: BackendDep) -> AliasView:
     """Creates or moves an alias. Requests that name no model go to the alias `default`."""
-    with backend.database.write() as session:
+    with backend.database.using_reserve(), backend.database.write() as session:
         return aliases.set_alias(session, name, target)
 
 
@@ -33,11 +33,11 @@ def roll_back_alias(
     name: AliasName, backend: BackendDep, move: AliasMove | None = None
 ) -> AliasView:
     """Moves the alias to its `previous` model. A second call undoes the first."""
-    with backend.database.write() as session:
+    with backend.database.using_reserve(), backend.database.write() as session:
         return aliases.roll_back_alias(session, name, move or AliasMove())
 
 
 @router.delete("/{name}", status_code=204)
 def delete_alias(name: AliasName, backend: BackendDep) -> None:
-    with backend.database.write() as session:
+    with backend.database.using_reserve(), backend.database.write() as session:
         aliases.delete_alias(session, name)

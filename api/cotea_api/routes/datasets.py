@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from cotea_api.dependencies import PAGE_SIZE, BackendDep, LanesDep, Limit, Name, Offset
 from cotea_api.transfers import FILE_BODY, received
 from cotea_jobs import datasets
-from cotea_jobs.garbage import collect_garbage
+from cotea_jobs.deleting import deleting
 from cotea_jobs.views import DatasetView, Page
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
@@ -41,6 +41,5 @@ def get_dataset(dataset_id: str, backend: BackendDep) -> DatasetView:
 @router.delete("/{dataset_id}", status_code=204)
 def delete_dataset(dataset_id: str, backend: BackendDep) -> None:
     """Refused while a queued or running job uses the upload."""
-    with backend.database.write() as session:
+    with deleting(backend) as session:
         datasets.delete_dataset(session, dataset_id)
-    collect_garbage(backend.database, backend.store)

@@ -19,10 +19,10 @@ from cotea_api.transfers import ZIP, Download, DownloadDep, answers_with
 from cotea_core.scoring.prediction_files import CSV_FILE, JSON_LINES_FILE, MASKS_FILE
 from cotea_jobs import evaluations
 from cotea_jobs.backend import Backend
+from cotea_jobs.deleting import deleting
 from cotea_jobs.dispatch import wake_workers
 from cotea_jobs.errors import Conflict
 from cotea_jobs.evaluations import EVALUATIONS
-from cotea_jobs.garbage import collect_garbage
 from cotea_jobs.job_log import list_entries
 from cotea_jobs.requests import EvaluationSpec
 from cotea_jobs.views import EvaluationDetail, EvaluationView, LogEntryView, Page, Status
@@ -111,7 +111,7 @@ async def download_masks(
 
 @router.post("/{evaluation_id}/cancel")
 def cancel_evaluation(evaluation_id: str, backend: BackendDep) -> EvaluationView:
-    with backend.database.write() as session:
+    with backend.database.using_reserve(), backend.database.write() as session:
         return EVALUATIONS.cancel(session, evaluation_id)
 
 
@@ -128,9 +128,8 @@ def retry_evaluation(
 @router.delete("/{evaluation_id}", status_code=204)
 def delete_evaluation(evaluation_id: str, backend: BackendDep) -> None:
     """Deletes an evaluation that has ended, with its predictions."""
-    with backend.database.write() as session:
+    with deleting(backend) as session:
         EVALUATIONS.delete(session, evaluation_id)
-    collect_garbage(backend.database, backend.store)
 
 
 def _fetch(backend: Backend, download: Download, evaluation_id: str, name: str) -> tuple[Path, str]:

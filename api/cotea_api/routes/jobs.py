@@ -10,8 +10,8 @@ from cotea_api.page_headers import REPORT_POLICY, page_headers
 from cotea_core.evaluation.report import Report
 from cotea_core.report_page import render_html
 from cotea_core.spec import JobSpec
+from cotea_jobs.deleting import deleting
 from cotea_jobs.dispatch import wake_workers
-from cotea_jobs.garbage import collect_garbage
 from cotea_jobs.job_log import list_entries
 from cotea_jobs.jobs import JOBS, find_report
 from cotea_jobs.views import JobView, LogEntryView, Page, Status
@@ -79,7 +79,7 @@ def get_logs(
 
 @router.post("/{job_id}/cancel")
 def cancel_job(job_id: str, backend: BackendDep) -> JobView:
-    with backend.database.write() as session:
+    with backend.database.using_reserve(), backend.database.write() as session:
         return JOBS.cancel(session, job_id)
 
 
@@ -94,6 +94,5 @@ def retry_job(job_id: str, backend: BackendDep, after: BackgroundTasks) -> JobVi
 @router.delete("/{job_id}", status_code=204)
 def delete_job(job_id: str, backend: BackendDep) -> None:
     """Deletes a job that has ended, with its report, log and files. Its model stays."""
-    with backend.database.write() as session:
+    with deleting(backend) as session:
         JOBS.delete(session, job_id)
-    collect_garbage(backend.database, backend.store)

@@ -6,13 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from cotea_api.conversions import import_bundle, store_onnx
+from cotea_api.deleted_model import unless_deleted
 from cotea_api.dependencies import PAGE_SIZE, BackendDep, LanesDep, Limit, Name, Offset
 from cotea_api.transfers import BYTES, FILE_BODY, ZIP, DownloadDep, answers_with, received
 from cotea_core.inference.bundle_zip import pack_bundle
 from cotea_jobs import models
 from cotea_jobs.backend import Backend
+from cotea_jobs.deleting import deleting
 from cotea_jobs.errors import ArtifactMissing
-from cotea_jobs.garbage import collect_garbage
 from cotea_jobs.tables import Model
 from cotea_jobs.views import DEFAULT_ALIAS, ModelView, Page
 
@@ -54,10 +55,8 @@ async def download_bundle(model: ModelName, backend: BackendDep, download: Downl
 
     def pack() -> tuple[pathlib.Path, str]:
         found, file = _find(backend, model), download.new_file()
-        try:
+        with unless_deleted(backend.database, found.id):
             pack_bundle(download.artifact(found.bundle_key), file)
-        finally:
-            _find(backend, found.id)  # If it was deleted meanwhile, files may have been missed.
         return file, f"{found.id}.zip"
 
     return await download.send(pack, ZIP)
@@ -71,7 +70,8 @@ async def download_onnx(
     found = await download.run(partial(_find, backend, model))
 
     def fetch() -> tuple[pathlib.Path, str]:
-        return download.artifact(found.onnx_key), f"{found.id}.onnx"
+        with unless_deleted(backend.database, found.id):
+            return download.keep(download.artifact(found.onnx_key)), f"{found.id}.onnx"
 
     with suppress(ArtifactMissing):
         return await download.send(fetch, BYTES)
@@ -87,9 +87,8 @@ def delete_model(
     force: Annotated[bool, Query(description="Even if it is an alias's `previous` model.")] = False,
 ) -> None:
     """Refused while an alias, or an unfinished job or evaluation, needs the model."""
-    with backend.database.write() as session:
+    with deleting(backend) as session:
         models.delete_model(session, model, force)
-    collect_garbage(backend.database, backend.store)
 
 
 def _find(backend: Backend, name: str) -> Model:

@@ -5,9 +5,10 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client.exposition import choose_encoder
 
 from cotea_api.dependencies import BackendDep, LanesDep, MetricsDep, ServingDep
-from cotea_api.errors import ApiError
+from cotea_api.errors import DISK_FULL, ApiError
 from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS, MethodEntry
 from cotea_core.presets import TaskName
+from cotea_jobs.errors import is_disk_full
 from cotea_jobs.presence import live_slots
 from cotea_jobs.views import Health, Methods, MethodView
 
@@ -24,7 +25,7 @@ async def health(request: Request) -> Health:
 async def ready(
     request: Request, backend: BackendDep, serving: ServingDep, lanes: LanesDep
 ) -> Health:
-    """200 while the database and the artifact store answer, once torch is loaded. Needs no key."""
+    """200 once torch is loaded, while the database and the store answer and have room. No key."""
     if not serving.is_warm:
         message = "The server is still loading. If this lasts, its log says why."
         raise ApiError(503, "starting", message, headers={"Retry-After": "1"})
@@ -33,6 +34,12 @@ async def ready(
         with backend.database.read() as session:
             live_slots(session)
         backend.store.check()
+        try:
+            backend.check_room()
+        except OSError as error:
+            if is_disk_full(error):
+                raise ApiError(503, "disk_full", DISK_FULL) from error
+            raise
 
     with lanes.probes.admit():  # Anyone may call it, and it is slow while the store is down.
         await lanes.probes.run(check)

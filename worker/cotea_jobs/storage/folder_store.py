@@ -14,7 +14,7 @@ from cotea_jobs.storage.disk import sync, sync_tree
 class FolderStore:
     def __init__(self, root: Path) -> None:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._root = root
+        self.root = root
 
     def put_folder(self, key: str, folder: Path) -> None:
         sync_tree(Path(shutil.move(folder, self._make_way_for(key))))
@@ -28,19 +28,19 @@ class FolderStore:
                 partial.hardlink_to(file)
             except OSError:  # Another file system, or one without links.
                 sync(shutil.copyfile(file, partial))
-            partial.replace(self._root / key)
+            partial.replace(self.root / key)
         finally:
             partial.unlink(missing_ok=True)
         self._sync_parents(key)
 
     @contextmanager
     def hold(self, key: str) -> Iterator[Path]:
-        if not (path := self._root / key).exists():
+        if not (path := self.root / key).exists():
             raise ArtifactMissing.of(key)
         yield path
 
     def delete(self, key: str) -> None:
-        path = self._root / key
+        path = self.root / key
         # Every process collects garbage, so a file may vanish under this one.
         while path.exists():
             with suppress(FileNotFoundError):
@@ -50,17 +50,17 @@ class FolderStore:
                     path.unlink()
 
     def check(self) -> None:
-        if not os.access(self._root, os.W_OK):
-            raise StoreUnavailable(f"{self._root} is missing, or cannot be written to.")
+        if not os.access(self.root, os.W_OK):
+            raise StoreUnavailable(f"{self.root} is missing, or cannot be written to.")
 
     def tidy(self) -> None:
         """It keeps no copies."""
 
     def _make_way_for(self, key: str) -> Path:
-        path = self._root / key
+        path = self.root / key
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
     def _sync_parents(self, key: str) -> None:
         for parent in Path(key).parents:
-            sync(self._root / parent)
+            sync(self.root / parent)
