@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from sqlalchemy import bindparam, func, select
@@ -65,7 +65,7 @@ def describe_model(model: Model) -> ModelView:
 
 def inspect_bundle(folder: Path) -> ModelInfo:
     info = read_bundle_info(folder)
-    headline = {}
+    headline: dict[str, Any] = {}
     for field in Headline.model_fields.keys() & info.provenance.keys():
         # Anyone may have written it, and one bad field must not hide a rejection.
         with suppress(ValidationError):
