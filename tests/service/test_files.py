@@ -48,3 +48,22 @@ def test_an_upload_can_be_browsed(browser):
     upload = browser.post("/datasets", content=zipped({"cats/1.png": b"x"})).json()["id"]
     assert listed(browser.get(f"/files?dataset={upload}&path=cats")) == [("cats/1.png", "image", 1)]
     assert refusal(browser.get("/files?dataset=gone")) == (404, "dataset_not_found")
+
+
+def test_hidden_paths_and_the_servers_home_are_refused(serve, tmp_path):
+    (tmp_path / ".private").mkdir()
+    (tmp_path / "door").symlink_to(".private")
+    for name in (".env", "secrets.txt"):
+        (tmp_path / name).write_text("DB_PASSWORD=hunter2\n")
+    backend = Backend.open(Settings(home=tmp_path / "home", data_root=tmp_path))
+    upgrade(backend.database)
+    http = serve(backend)
+    assert listed(http.get("/files")) == [("secrets.txt", "file", 20)]
+    for path in (".private", "home", "home/artifacts"):
+        assert refusal(http.get("/files", params={"path": path})) == (422, "hidden_path")
+    assert refusal(http.get("/files?path=door")) == (404, "folder_not_found")
+    for path, code in ((".env", "hidden_path"), ("secrets.txt", "no_images")):
+        for route in ("/jobs", "/jobs/validate"):
+            answer = http.post(route, json={"source": {"train": path}, "target": {"train": path}})
+            assert code in answer.text
+            assert "hunter2" not in answer.text

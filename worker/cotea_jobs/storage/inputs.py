@@ -35,4 +35,11 @@ def open_inputs(
         root = settings.data_root
         if not keys.has_data_root:  # A manifest in a bucket may still list local paths.
             root = held.enter_context(temporary_folder(settings.home))
-        yield DataAccess(root, dataset, fetch_s3), bundles
+        yield DataAccess(root, dataset, fetch_s3, is_shared=True, private=_own(settings)), bundles
+
+
+def _own(settings: Settings) -> list[Path]:
+    """The service's own folders. The data root may hold the home, or be the home."""
+    inner = ("artifacts", "cache", "copies", "scratch", "tmp")
+    store = [Path(settings.artifact_store)] if settings.artifact_store else []
+    return [settings.home, *(settings.home / name for name in inner), *store]
