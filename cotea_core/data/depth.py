@@ -1,4 +1,4 @@
-"""From samples of any depth to 8 bits."""
+"""Decoding samples of any depth."""
 
 import re
 import sys
@@ -7,56 +7,52 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageFile
 
-_SENSOR_DEPTHS = (8, 10, 12, 14, 16)
+from cotea_core.data.scaling import to_8_bits
+from cotea_core.data.value_ranges import ValueRanges
+
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?|[RGBA]|LA);16([BLN])")
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _SHALLOW_GREY_STEP = {"L;2": 85, "L;4": 17}
 
 
+Reopen = Callable[[], ImageFile.ImageFile]
+"""Opens the same file again."""
+
+
+def has_deep_samples(image: ImageFile.ImageFile) -> bool:
+    """Whether an image that was just opened has more than 8 bits a sample."""
+    if image.mode in ("RGB", "RGBA"):
+        return bool(image.tile and _DEEP_COLOUR.fullmatch(_layout(image.tile[0].args)))
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def deep_samples(image: ImageFile.ImageFile, reopen: Reopen) -> np.ndarray:
+    """Decodes a deep image that was just opened, without its alpha."""
+    if image.mode not in ("RGB", "RGBA"):
+        return np.asarray(image)
+    # Pillow keeps each sample's high byte, which leaves 12-bit data nearly black.
+    return np.asarray(np.asarray(image)[..., :3].astype(np.uint16) << 8 | _low_bytes(reopen()))
+
+
 def load_as_8_bits(
-    image: ImageFile.ImageFile, reopen: Callable[[], ImageFile.ImageFile]
+    image: ImageFile.ImageFile, reopen: Reopen, ranges: ValueRanges | None
 ) -> Image.Image:
-    """Decodes an image that was just opened. `reopen` opens the same file again."""
+    """Decodes an image that was just opened."""
+    if has_deep_samples(image):
+        samples = deep_samples(image, reopen)
+        pixels = to_8_bits(samples, ranges)
+        if (transparent := image.info.get("transparency")) is not None:
+            pixels[(np.atleast_3d(samples) == transparent).all(axis=2)] = 255
+        scaled = Image.fromarray(pixels)
+        if image.mode == "RGBA":
+            scaled.putalpha(image.getchannel("A"))
+        return scaled
     layout = _layout(image.tile[0].args) if image.tile else ""
     image.load()
-    if image.mode == "F" or image.mode.startswith("I"):
-        return _from_samples(np.asarray(image), image.info.get("transparency"))
-    if image.mode in ("RGB", "RGBA") and _DEEP_COLOUR.fullmatch(layout):
-        # Pillow keeps each sample's high byte, which leaves 12-bit data nearly black.
-        samples = np.asarray(image)[..., :3].astype(np.uint16) << 8 | _low_bytes(reopen())
-        colour = _from_samples(samples, image.info.get("transparency"))
-        if image.mode == "RGBA":
-            colour.putalpha(image.getchannel("A"))
-        return colour
     # Pillow widens the samples of 2-bit and 4-bit grey, but not the one that is transparent.
     if layout in _SHALLOW_GREY_STEP and image.info.get("transparency", 255) < 16:
         image.info["transparency"] *= _SHALLOW_GREY_STEP[layout]
     return image
-
-
-def _rescale(samples: np.ndarray) -> np.ndarray:
-    """Scales by the narrowest usual range that holds every sample, or else by their own range.
-
-    Stretching each image to its own range would erase differences in brightness between images.
-    """
-    values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    whites = [2**depth - 1 for depth in _SENSOR_DEPTHS]
-    if samples.dtype.kind == "f":
-        whites.insert(0, 1)
-    if low >= 0 and high <= whites[-1]:
-        low, high = 0, next(white for white in whites if high <= white)
-    scale = 255 / ((high - low) or 1)
-    values *= scale
-    values -= low * scale
-    return np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8)
-
-
-def _from_samples(samples: np.ndarray, transparent: int | tuple[int, ...] | None) -> Image.Image:
-    pixels = _rescale(samples)
-    if transparent is not None:
-        pixels[(np.atleast_3d(samples) == transparent).all(axis=2)] = 255
-    return Image.fromarray(pixels)
 
 
 def _low_bytes(image: ImageFile.ImageFile) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from cotea_core.data.images import LOADER_VERSION, Size
 from cotea_core.data.splits import SplitName
+from cotea_core.data.value_ranges import ValueRanges
 
 
 class Encoder(Protocol):
@@ -25,7 +26,8 @@ class Encoder(Protocol):
         """From N x height x width x 3 uint8 to N rows of any one shape and dtype."""
 
 
-def cache_key(encoder: Encoder, digest: bytes) -> bytes:
+def cache_key(encoder: Encoder, digest: bytes, ranges: ValueRanges | None) -> bytes:
     """`digest` is the SHA-256 of the image's file."""
+    recipe = f"{LOADER_VERSION}/{encoder.name}/{ranges and ranges.model_dump_json()}"
     # The content comes first: rows are visited in its order, and so then is the cache's index.
-    return digest + hashlib.sha256(f"{LOADER_VERSION}/{encoder.name}".encode()).digest()[:16]
+    return digest + hashlib.sha256(recipe.encode()).digest()[:16]

@@ -13,11 +13,12 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from cotea_core.data import limits
 from cotea_core.data.colour import to_srgb
-from cotea_core.data.depth import load_as_8_bits
+from cotea_core.data.depth import deep_samples, has_deep_samples, load_as_8_bits
+from cotea_core.data.value_ranges import NO_RANGES, ValueRanges
 from cotea_core.errors import CoteaError
 
 # Part of the cache's key: raise it whenever the same bytes would give other pixels.
-LOADER_VERSION = 2
+LOADER_VERSION = 3
 
 # Named, because some of Pillow's other readers start external programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
@@ -34,6 +35,13 @@ _UPRIGHT = {
 }
 _SIDEWAYS = {_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)}
 _PNG_ORIENTATION = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
+# How TIFF, PNM and JPEG 2000 files start. Of the other formats, only PNG can be deep.
+_MAYBE_DEEP = (b"II", b"MM", b"P", b"\xff\x4f", b"\0\0\0\x0cjP")
+_PNG_BIT_DEPTH = slice(24, 25)
+
+# Pillow warns of a bomb below our own limit. A warning filter would not be safe across threads.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.MAX_IMAGE_PIXELS)
 
 
 Size = tuple[int, int]
@@ -46,24 +54,48 @@ class Decoded(NamedTuple):
     """The image's own, upright."""
 
 
-def load_image(source: Path | bytes, size: Size) -> Decoded:
-    """The image as a person sees it, squashed to `size` x 3 uint8. Thread-safe."""
-    return load_sizes(source if isinstance(source, bytes) else read_file(source), [size])[size]
+def load_image(source: Path | bytes, size: Size, ranges: ValueRanges | None = NO_RANGES) -> Decoded:
+    """The image as a person sees it, squashed to `size` x 3 uint8. Thread-safe.
+
+    `ranges` are those of the model that is to see it.
+    """
+    content = source if isinstance(source, bytes) else read_file(source)
+    return load_sizes(content, [size], ranges)[size]
 
 
-def load_sizes(content: bytes, sizes: Iterable[Size]) -> dict[Size, Decoded]:
+def load_sizes(
+    content: bytes, sizes: Iterable[Size], ranges: ValueRanges | None = NO_RANGES
+) -> dict[Size, Decoded]:
     """What `load_image` gives for each size, from as few decodes as possible."""
     decoded: dict[int, tuple[Image.Image, Size]] = {}
     loaded = {}
     for size in sizes:
         floor = max(*size, _MIN_DECODED_SIDE)
         if floor not in decoded:
-            decoded[floor] = _decode(content, floor)
+            decoded[floor] = _decode(content, floor, ranges)
         image, own_size = decoded[floor]
         loaded[size] = Decoded(
             np.array(image.resize(size[::-1], Image.Resampling.BILINEAR)), own_size
         )
     return loaded
+
+
+def is_deep(content: bytes) -> bool:
+    """Whether the file's header promises more than 8 bits a sample."""
+    if content.startswith(b"\x89PNG"):
+        return content[_PNG_BIT_DEPTH] == b"\x10"
+    if content.startswith(_MAYBE_DEEP):
+        with suppress(CoteaError), opened(content) as image:
+            return has_deep_samples(image)
+    return False
+
+
+def load_samples(content: bytes) -> np.ndarray:
+    """A deep image's values as they are stored, or an 8-bit image's as it is shown."""
+    with opened(content) as image:
+        if has_deep_samples(image):
+            return deep_samples(image, lambda: _open(content))
+    return np.asarray(_decode(content, _MIN_DECODED_SIDE, NO_RANGES)[0])
 
 
 def upright_size(content: bytes) -> Size | None:
@@ -98,12 +130,12 @@ def read_file(path: Path) -> bytes:
         raise _unreadable(f"The file cannot be opened: {error.strerror}.") from error
 
 
-def _decode(content: bytes, min_side: int) -> tuple[Image.Image, Size]:
+def _decode(content: bytes, min_side: int, ranges: ValueRanges | None) -> tuple[Image.Image, Size]:
     with opened(content) as image:
         stored = image.size
         if is_jpeg := image.format in ("JPEG", "MPO"):
             image.draft(None, (min_side, min_side))
-        loaded = load_as_8_bits(image, reopen=lambda: _open(content))
+        loaded = load_as_8_bits(image, lambda: _open(content), ranges)
         turn = turn_upright(image)
         coloured = to_srgb(loaded, image.info.get("icc_profile"))
         width, height = stored if is_jpeg else coloured.size

@@ -1,7 +1,7 @@
 """From a job's manifests to arrays on disk."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from cotea_core.data.cache import TrunkCache
 from cotea_core.data.census import Entry
 from cotea_core.data.encoder import Encoder, cache_key
 from cotea_core.data.prepared import PreparedWriter
-from cotea_core.data.scan import Pixels, Preview, Request, scan_data
+from cotea_core.data.scan import Pixels, Preview, Request, View, scan_data
 from cotea_core.data.splits import SPLITS, SplitName
+from cotea_core.data.value_ranges import ValueRanges
 from cotea_core.spec import JobSpec
 
 Rows = dict[bytes, np.ndarray]
@@ -30,13 +31,15 @@ def prepare_data(
     threads: int,
     progress: Callable[[float], None],
     preview: Preview | None = None,
+    own_ranges: Mapping[str, ValueRanges | None] | None = None,
 ) -> None:
     """Fills `output` for `PreparedData`, or raises one `CoteaError` with every problem.
 
     `progress` is called at least once a batch, and may raise to stop the work.
+    Encoders see deep images in the job's value ranges, but for those named in `own_ranges`.
     """
     writer = PreparedWriter(output)
-    request = _Encoding(encoders, cache, writer).request
+    request = _Encoding(encoders, cache, writer, own_ranges or {}).request
     pixels = max(math.prod(encoder.size(split)) for encoder in encoders for split in SPLITS)
     scan = scan_data(spec, access, request, threads, progress, writer, pixels, preview)
     scan.problems.raise_if_any()
@@ -45,31 +48,37 @@ def prepare_data(
 
 class _Encoding:
     def __init__(
-        self, encoders: Sequence[Encoder], cache: TrunkCache | None, writer: PreparedWriter
+        self,
+        encoders: Sequence[Encoder],
+        cache: TrunkCache | None,
+        writer: PreparedWriter,
+        own_ranges: Mapping[str, ValueRanges | None],
     ) -> None:
         if not encoders:
             raise ValueError("Give at least one encoder.")
         self._encoders = {encoder.name: encoder for encoder in encoders}
         self._cache = cache
         self._writer = writer
+        self._own_ranges = own_ranges
 
-    def request(self, split: SplitName, batch: Sequence[Entry]) -> Request:
+    def request(self, split: SplitName, batch: Sequence[Entry], ranges: ValueRanges) -> Request:
+        views = {
+            name: View(encoder.size(split), self._own_ranges.get(name, ranges))
+            for name, encoder in self._encoders.items()
+        }
         # Rows are fetched now, since another process could evict them before they are written.
-        cached = {name: self._fetch(encoder, batch) for name, encoder in self._encoders.items()}
-        sizes = [
-            {
-                encoder.size(split)
-                for name, encoder in self._encoders.items()
-                if entry.digest not in cached[name]
-            }
+        cached = {name: self._fetch(self._encoders[name], batch, views[name]) for name in views}
+        wanted = [
+            {view for name, view in views.items() if entry.digest not in cached[name]}
             for entry in batch
         ]
-        return Request(sizes, partial(self._receive, split, batch, cached))
+        return Request(wanted, partial(self._receive, split, batch, views, cached))
 
     def _receive(
         self,
         split: SplitName,
         batch: Sequence[Entry],
+        views: dict[str, View],
         cached: dict[str, Rows],
         images: Sequence[Pixels | None],
     ) -> None:
@@ -78,18 +87,21 @@ class _Encoding:
         if not kept:
             return
         for name, encoder in self._encoders.items():
-            rows, size = cached[name], encoder.size(split)
-            if new := {digest: pixels[size] for digest, pixels in kept if digest not in rows}:
+            rows, view = cached[name], views[name]
+            if new := {digest: pixels[view] for digest, pixels in kept if digest not in rows}:
                 encoded = dict(zip(new, encoder(np.stack(list(new.values()))), strict=True))
                 if self._cache and encoder.cacheable:
                     self._cache.put(
-                        {cache_key(encoder, each): row for each, row in encoded.items()}
+                        {
+                            cache_key(encoder, each, view.ranges): row
+                            for each, row in encoded.items()
+                        }
                     )
                 rows = rows | encoded
             self._writer.append_inputs(split, name, np.stack([rows[digest] for digest, _ in kept]))
 
-    def _fetch(self, encoder: Encoder, batch: Sequence[Entry]) -> Rows:
+    def _fetch(self, encoder: Encoder, batch: Sequence[Entry], view: View) -> Rows:
         if not (self._cache and encoder.cacheable):
             return {}
-        digests = {cache_key(encoder, entry.digest): entry.digest for entry in batch}
+        digests = {cache_key(encoder, entry.digest, view.ranges): entry.digest for entry in batch}
         return {digests[key]: row for key, row in self._cache.get(digests).items()}

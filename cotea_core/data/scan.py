@@ -13,13 +13,21 @@ import numpy as np
 from cotea_core.data.access import Area, DataAccess
 from cotea_core.data.annotators.base import Inspected
 from cotea_core.data.census import UNANNOTATED, Entry, describe
-from cotea_core.data.images import Size, load_sizes, read_file
+from cotea_core.data.images import Size, is_deep, load_samples, load_sizes, read_file
 from cotea_core.data.prepared import PreparedWriter
 from cotea_core.data.problems import Problems, problem_at, quoted
+from cotea_core.data.range_fitting import (
+    SAMPLE_IMAGES,
+    ImageValues,
+    fit_ranges,
+    fit_to_8_bit,
+    measure,
+)
 from cotea_core.data.readers.records import Record
 from cotea_core.data.splits import SPLITS, TRAINING_SPLITS, UNLABELLED, SplitName, field_of
 from cotea_core.data.summary import DataSummary
 from cotea_core.data.survey import survey_manifests
+from cotea_core.data.value_ranges import NO_RANGES, ValueRanges
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.spec import JobSpec
 
@@ -28,23 +36,34 @@ _SMALLEST_BATCH = 4
 _BATCH_PIXELS = BATCH_SIZE * 512 * 512
 _HASHING_SHARE = 0.05
 _GLANCE = (16, 16)
+# Fewer deep images than this share of a domain are strays, such as a few 16-bit photos.
+_LEAST_DEEP_SHARE = 0.02
 
 Result = TypeVar("Result")
-Pixels = dict[Size, np.ndarray]
-"""One image, by size."""
+
+
+class View(NamedTuple):
+    """How a network takes an image."""
+
+    size: Size
+    ranges: ValueRanges | None
+
+
+Pixels = dict[View, np.ndarray]
+"""One image, by view."""
 
 
 class Request(NamedTuple):
     """What a consumer wants of one batch."""
 
-    sizes: Sequence[Iterable[Size]]
-    """For each image. With no sizes it is known to be readable, and is not decoded."""
+    views: Sequence[Iterable[View]]
+    """For each image. With no views it is known to be readable, and is not decoded."""
     receive: Callable[[Sequence[Pixels | None]], None]
     """Takes the batch, with None for skipped images. Not called once the job is bound to fail."""
 
 
-Consumer = Callable[[SplitName, Sequence[Entry]], Request]
-Preview = Callable[[Iterator[bytes]], None]
+Consumer = Callable[[SplitName, Sequence[Entry], ValueRanges], Request]
+Preview = Callable[[Iterator[bytes], ValueRanges], None]
 """Draws what it needs of a training split's readable files, in order of content. It may raise."""
 
 
@@ -113,6 +132,9 @@ class _Scanner:
         self._unreadable: dict[SplitName, list[_Fault]] = {}
         self._images = sum(len(listing.records) for listing in self._survey.listings.values())
         self._fraction = 0.0
+        self._deep: set[bytes] = set()
+        self._ranges = NO_RANGES
+        self._range_warnings: list[str] = []
 
     def run(
         self, consumer: Consumer, writer: PreparedWriter | None, preview: Preview | None
@@ -122,9 +144,10 @@ class _Scanner:
             held_out = self._annotator.hold_out(source, self._spec.seed)
             entries["source_train"] = [entry for entry in source if entry.digest not in held_out]
             entries["source_test"] = [entry for entry in source if entry.digest in held_out]
+        self._fit_ranges(entries)
         if preview and not self._is_doomed:
             for split in TRAINING_SPLITS:
-                preview(self._readable_files(split, entries[split]))
+                preview(self._readable_files(split, entries[split]), self._ranges)
         entries = {
             split: self._decode(split, entries[split], consumer, deliver=True)
             for split in SPLITS
@@ -145,6 +168,46 @@ class _Scanner:
     @property
     def _is_doomed(self) -> bool:
         return bool(self._problems or (self._unreadable and not self._spec.skip_unreadable))
+
+    def _fit_ranges(self, entries: dict[SplitName, list[Entry]]) -> None:
+        """Decodes nothing unless the training images are deep."""
+        every = {split: entries.get(split, []) for split in SPLITS}
+        deep = {split: [it for it in every[split] if it.digest in self._deep] for split in SPLITS}
+        domains = [
+            split
+            for split in TRAINING_SPLITS
+            if len(deep[split]) > _LEAST_DEEP_SHARE * len(every[split])
+        ]
+        if not domains:
+            self._range_warnings = [
+                f"{field_of(split)}: The job trains on 8-bit images, so each deep image is scaled "
+                f"on its own, and may lose its brightness: {quoted(names, 5)}."
+                for split in SPLITS
+                if (names := sorted(each.name for each in deep[split]))
+            ]
+            return
+        measured = [self._measure(split, deep[split]) for split in domains]
+        if shallow := [split for split in TRAINING_SPLITS if split not in domains]:
+            ranges = fit_to_8_bit(measured[0], self._measure(shallow[0], every[shallow[0]]))
+        else:
+            ranges, self._range_warnings = fit_ranges(*measured)
+        with_8_bit = any(len(deep[split]) < len(every[split]) for split in TRAINING_SPLITS)
+        self._ranges = ranges.model_copy(update={"with_8_bit": with_8_bit})
+
+    def _measure(self, split: SplitName, entries: list[Entry]) -> list[ImageValues]:
+        """Entries are in order of content, so the first are a fair sample whatever their names."""
+
+        def measure_file(entry: Entry) -> ImageValues | None:
+            with suppress(CoteaError):  # Decoding will report it.
+                content = _read_unchanged(self._survey.listings[split].area, entry)
+                return measure(load_samples(content))
+            return None
+
+        measured = []
+        for values in self._pool.map(measure_file, entries[:SAMPLE_IMAGES]):
+            self._advance(0)
+            measured += [values] if values else []
+        return measured
 
     def _readable_files(self, split: SplitName, entries: list[Entry]) -> Iterator[bytes]:
         area = self._survey.listings[split].area
@@ -186,7 +249,10 @@ class _Scanner:
             except CoteaError as error:
                 # Its traceback would keep the files' contents in memory.
                 return CoteaError(error.code, error.message, error.problems)
-            return hashlib.sha256(content).digest(), inspected
+            digest = hashlib.sha256(content).digest()
+            if is_deep(content):
+                self._deep.add(digest)
+            return digest, inspected
 
         # A task for each file would cost more than hashing it.
         batches = list(_batches(listing.records, BATCH_SIZE))
@@ -211,8 +277,8 @@ class _Scanner:
         area = self._survey.listings[origin].area
 
         def start(batch: Sequence[Entry]) -> tuple[Sequence[Entry], Request, list[Future[Pixels]]]:
-            request = consumer(split, batch)
-            pairs = zip(batch, request.sizes, strict=True)
+            request = consumer(split, batch, self._ranges)
+            pairs = zip(batch, request.views, strict=True)
             return batch, request, [self._pool.submit(_load, area, *pair) for pair in pairs]
 
         readable = []
@@ -285,12 +351,12 @@ class _Scanner:
 
     def _summarise(self, entries: dict[SplitName, list[Entry]]) -> DataSummary:
         warnings = [each for listing in self._survey.listings.values() for each in listing.warnings]
-        warnings += self._annotator.warnings
+        warnings += self._annotator.warnings + self._range_warnings
         skipped = self._unreadable if self._spec.skip_unreadable else {}
         for split, faults in skipped.items():
             names = quoted(sorted(fault.file for fault in faults), 5)
             warnings.append(f"{field_of(split)}: Unreadable images were left out: {names}.")
-        return describe(
+        summary = describe(
             entries,
             self._annotator.classes,
             coding=self._annotator.coding,
@@ -299,6 +365,7 @@ class _Scanner:
             held_out=self._spec.source.test is None,
             warnings=warnings,
         )
+        return summary.model_copy(update={"value_ranges": self._ranges})
 
 
 def _unreadable_problems(faults: list[_Fault], records: list[Record]) -> Iterator[Problem]:
@@ -310,11 +377,16 @@ def _unreadable_problems(faults: list[_Fault], records: list[Record]) -> Iterato
         yield Problem(code=code, message=message + place, file=file)
 
 
-def _load(area: Area, entry: Entry, sizes: Iterable[Size]) -> Pixels:
-    if not (wanted := list(sizes)):
+def _load(area: Area, entry: Entry, views: Iterable[View]) -> Pixels:
+    if not (wanted := list(views)):
         return {}
-    content = _read_unchanged(area, entry)
-    return {size: each.pixels for size, each in load_sizes(content, wanted).items()}
+    content, pixels = _read_unchanged(area, entry), {}
+    for ranges in {view.ranges for view in wanted}:
+        loaded = load_sizes(
+            content, [view.size for view in wanted if view.ranges == ranges], ranges
+        )
+        pixels |= {View(size, ranges): each.pixels for size, each in loaded.items()}
+    return pixels
 
 
 def _read_unchanged(area: Area, entry: Entry) -> bytes:

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from cotea_core.data.coding import Coding
 from cotea_core.data.splits import SplitName
+from cotea_core.data.value_ranges import ValueRanges
 from cotea_core.errors import Problem
 
 Unit = Literal["images", "pixels"]
@@ -37,6 +38,9 @@ class DataSummary(BaseModel, frozen=True):
     unit: Unit = Field("images", description="What `per_class` counts.")
     splits: dict[SplitName, SplitSummary]
     source_test_held_out: bool
+    value_ranges: ValueRanges | None = Field(
+        None, description="Found from the training images. Null before bundle format 3."
+    )
     duplicates: list[Duplicates]
     warnings: list[str]
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 
 from cotea_core.data.access import DataAccess
 from cotea_core.data.census import Entry
-from cotea_core.data.scan import Request, scan_data
+from cotea_core.data.scan import Request, View, scan_data
 from cotea_core.data.splits import SplitName
 from cotea_core.data.summary import Validation
+from cotea_core.data.value_ranges import ValueRanges
 from cotea_core.spec import JobSpec
 
 
@@ -26,5 +27,5 @@ def validate_job(
     )
 
 
-def _decode_only(_: SplitName, batch: Sequence[Entry]) -> Request:
-    return Request(sizes=[[(1, 1)]] * len(batch), receive=lambda _: None)
+def _decode_only(_: SplitName, batch: Sequence[Entry], ranges: ValueRanges) -> Request:
+    return Request(views=[[View((1, 1), ranges)]] * len(batch), receive=lambda _: None)

@@ -6,11 +6,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from cotea_core.data.coding import Coding
+from cotea_core.data.value_ranges import ValueRanges
 from cotea_core.errors import CoteaError
 from cotea_core.networks.architecture import Architecture
 from cotea_core.presets import TaskName
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 INFO_FILE = "bundle.json"
 WEIGHTS_FILE = "model.safetensors"
 SCALES_FILE = "int8.safetensors"
@@ -60,6 +61,8 @@ class BundleInfo(_Versioned, frozen=True):
     coding: Coding = Coding()
     architecture: Architecture
     """Also fixes the preprocessing; the normalisation's constants are among the weights."""
+    value_ranges: ValueRanges | None = None
+    """None in formats 1 and 2, whose models scale each deep image by its extreme samples."""
     weights_sha256: str
     served: Served = Served()
     provenance: dict[str, Any]

@@ -9,6 +9,8 @@ import torch
 from onnx import compose, helper, numpy_helper, parser
 from torch import nn
 
+from cotea_core.data.scaling import MARKED_SHARE, NODATA, NODATA_FROM
+from cotea_core.data.value_ranges import NO_RANGES, ValueRanges
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import load_layers
 from cotea_core.inference.bundle_info import read_bundle_info
@@ -16,9 +18,33 @@ from cotea_core.inference.halves import split_by_weight
 from cotea_core.inference.tracing import Untraceable, trace
 
 _PILLOWS_FILTER = 'mode = "linear", antialias = 1, exclude_outside = 1, axes = [2, 3]'
+# These do what `to_8_bits` does.
+_WITHOUT_NODATA = " ".join(
+    f"is_{at} = Equal(image, nodata_{at}) not_{at} = Not(is_{at}) "
+    f"data_{at + 1} = And(data_{at}, not_{at})"
+    for at in range(len(NODATA))
+)
+_CHOOSING = f"""
+    magnitude = Abs(image)
+    data_0 = Less(magnitude, nodata_from)
+    {_WITHOUT_NODATA}
+    marked_data = And(marked, data_{len(NODATA)})
+    marks = Cast <to = 11> (marked_data)
+    share = ReduceMean <keepdims = 0> (marks)
+    takes_second = Greater(share, marked_share)
+    range = Where(takes_second, second_range, main_range)
+"""
+_SCALING = """
+    black, scale = Split <num_outputs = 2> (range)
+    missing = IsNaN(image)
+    present = Where(missing, black, image)
+    shifted = Sub(present, black)
+    levels = Mul(shifted, scale)
+    rounded = Round(levels)
+    grey_levels = Clip(rounded, darkest, brightest)
+"""
 # Like Pillow, it scales the width and then the height, and rounds after each.
 _BEFORE = f"""
-    values = Cast <to = 1> (image)
     batch = Unsqueeze(values, first)
     planes = Transpose <perm = [0, 3, 1, 2]> (batch)
     height = Shape <end = 1> (image)
@@ -54,7 +80,7 @@ _AFTER = {
 
 
 def write_onnx(bundle: Path, file: Path) -> None:
-    """In fp32. It takes one upright RGB image of any size, as height×width×3 bytes."""
+    """In fp32. It takes one upright image of any size: RGB bytes, or a deep model's raw values."""
     info = read_bundle_info(bundle)
     layers, size = load_layers(bundle, info), info.architecture.input_size
     whole = nn.Sequential(layers.trunk, *split_by_weight(layers.top, info.architecture))
@@ -65,9 +91,12 @@ def write_onnx(bundle: Path, file: Path) -> None:
         raise CoteaError("not_exportable", message) from error
     network = compose.add_prefix_graph(model.graph, "network_", inplace=True)
 
-    signature = f"cotea (uint8[height, width, 3] image) => ({_OUTPUTS[info.task]})"
+    ranges = info.value_ranges or NO_RANGES
+    inputs, reading = _reading(ranges)
+    signature = f"cotea ({inputs}) => ({_OUTPUTS[info.task]})"
     before, after = (
-        parser.parse_graph(f"{signature} {{{nodes}}}") for nodes in (_BEFORE, _AFTER[info.task])
+        parser.parse_graph(f"{signature} {{{nodes}}}")
+        for nodes in (reading + _BEFORE, _AFTER[info.task])
     )
     constants: dict[str, np.ndarray] = {
         "first": np.array([0], np.int64),
@@ -75,6 +104,7 @@ def write_onnx(bundle: Path, file: Path) -> None:
         "input_size": np.array(size, np.int64),
         "input_width": np.array(size[1:], np.int64),
         "classes": np.array(info.classes, object),
+        **_range_constants(ranges),
     }
     nodes = [*before.node, *network.node, *after.node]
     used = constants.keys() & {name for node in nodes for name in node.input}
@@ -85,5 +115,44 @@ def write_onnx(bundle: Path, file: Path) -> None:
     whole_model = helper.make_model(
         graph, ir_version=model.ir_version, opset_imports=model.opset_import, producer_name="cotea"
     )
-    helper.set_model_props(whole_model, {"task": info.task, "classes": json.dumps(info.classes)})
+    properties = {"task": info.task, "classes": json.dumps(info.classes)}
+    if ranges.main:
+        properties["value_ranges"] = ranges.model_dump_json()
+    helper.set_model_props(whole_model, properties)
     file.write_bytes(whole_model.SerializeToString())
+
+
+def _reading(ranges: ValueRanges) -> tuple[str, str]:
+    """The graph's inputs, and the nodes that turn them into RGB `values` from 0 to 255."""
+    if ranges.main is None:
+        return "uint8[height, width, 3] image", "values = Cast <to = 1> (image)"
+    inputs = "float[height, width, channels] image"
+    if ranges.second is None:
+        nodes = "range = Identity(main_range)"
+    elif ranges.second.above is None:
+        nodes = f"whole = Floor(image) marked = Greater(image, whole) {_CHOOSING}"
+    else:
+        nodes = f"marked = Greater(image, above) {_CHOOSING}"
+    if not ranges.with_8_bit:
+        return inputs, f"{nodes} {_SCALING} values = Expand(grey_levels, rgb)"
+    # An input that has a constant of its name is optional.
+    either = "either = Where(is_8_bit, image, grey_levels) values = Expand(either, rgb)"
+    return f"{inputs}, bool is_8_bit", f"{nodes} {_SCALING} {either}"
+
+
+def _range_constants(ranges: ValueRanges) -> dict[str, np.ndarray]:
+    named = {"main_range": ranges.main, "second_range": ranges.second}
+    floats = {
+        **{name: (each.black, 255 / each.span) for name, each in named.items() if each},
+        **{f"nodata_{at}": value for at, value in enumerate(NODATA)},
+        "nodata_from": NODATA_FROM,
+        "above": (ranges.second and ranges.second.above) or 0,
+        "darkest": 0,
+        "brightest": 255,
+    }
+    return {
+        **{name: np.array(value, np.float32) for name, value in floats.items()},
+        "marked_share": np.array(MARKED_SHARE),
+        "rgb": np.array([1, 1, 3], np.int64),
+        "is_8_bit": np.array(False),
+    }

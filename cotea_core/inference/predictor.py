@@ -54,7 +54,7 @@ class Predictor:
         return answers
 
     def decode(self, image: Image) -> Decoded:
-        return _load_image(image, self.info.architecture.input_size)
+        return self._load_image(image, self.info.architecture.input_size)
 
     def outputs(self, images: Sequence[Decoded]) -> np.ndarray:
         """What the task keeps of each image's logits."""
@@ -67,13 +67,17 @@ class Predictor:
         if under is not None and isinstance(answer, MaskPrediction):
             mask = np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(answer.mask))))
             answer.overlay = colours.png_text(
-                colours.overlay(_load_image(under, size).pixels, mask)
+                colours.overlay(self._load_image(under, size).pixels, mask)
             )
         return answer
 
     def warm_up(self) -> None:
         """Compiles now what the first calls would otherwise wait for."""
         self._bundle.warm_up()
+
+    def _load_image(self, image: Image, size: Size) -> Decoded:
+        source = Path(image) if isinstance(image, str) else image
+        return load_image(source, size, self.info.value_ranges)
 
 
 def _load(bundle: Path) -> Bundle:
@@ -85,10 +89,6 @@ def _load(bundle: Path) -> Bundle:
     with TemporaryDirectory() as folder:
         unpack_checked(bundle, Path(folder))
         return Bundle(Path(folder), best_device())
-
-
-def _load_image(image: Image, size: Size) -> Decoded:
-    return load_image(Path(image) if isinstance(image, str) else image, size)
 
 
 def _groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

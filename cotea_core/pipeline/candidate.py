@@ -70,7 +70,8 @@ class Candidate:
         if self._trunk.size(split) == self._architecture.input_size:
             with suppress(KeyError):
                 return np.asarray(data.inputs(split, self._trunk.name)[rows])
-        return self._trunk.from_files([data.read_image(split, row, access) for row in rows])
+        contents = [data.read_image(split, row, access) for row in rows]
+        return self._trunk.from_files(contents, data.summary.value_ranges)
 
     @property
     def _architecture(self) -> Architecture:

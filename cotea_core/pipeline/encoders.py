@@ -16,6 +16,7 @@ from cotea_core.data.cache import TrunkCache
 from cotea_core.data.encoder import cache_key
 from cotea_core.data.images import Size, load_image
 from cotea_core.data.splits import SplitName
+from cotea_core.data.value_ranges import ValueRanges
 from cotea_core.inference.bundle import Bundle
 from cotea_core.inference.bundle_info import Runtime, read_bundle_info
 from cotea_core.inference.collages import collages
@@ -51,9 +52,9 @@ class PixelEncoder:
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         return pixels
 
-    def from_files(self, contents: Sequence[bytes]) -> np.ndarray:
+    def from_files(self, contents: Sequence[bytes], ranges: ValueRanges | None) -> np.ndarray:
         """As a served model sees them."""
-        return _decode(contents, self._architecture.input_size)
+        return _decode(contents, self._architecture.input_size, ranges)
 
 
 class TrunkEncoder:
@@ -76,11 +77,11 @@ class TrunkEncoder:
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         return self._trunk(pixels)
 
-    def from_files(self, contents: Sequence[bytes]) -> np.ndarray:
-        keys = [cache_key(self, _digest(each)) for each in contents]
+    def from_files(self, contents: Sequence[bytes], ranges: ValueRanges | None) -> np.ndarray:
+        keys = [cache_key(self, _digest(each), ranges) for each in contents]
         rows = self._cache.get(keys) if self._cache else {}
         if new := {key: each for key, each in zip(keys, contents, strict=True) if key not in rows}:
-            pixels = _decode(list(new.values()), self._architecture.input_size)
+            pixels = _decode(list(new.values()), self._architecture.input_size, ranges)
             encoded = dict(zip(new, self(pixels), strict=True))
             if self._cache:
                 self._cache.put(encoded)
@@ -163,6 +164,8 @@ def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()
 
 
-def _decode(contents: Sequence[bytes], size: Size) -> np.ndarray:
+def _decode(contents: Sequence[bytes], size: Size, ranges: ValueRanges | None) -> np.ndarray:
     with ThreadPoolExecutor(torch.get_num_threads(), "decode") as pool:
-        return np.stack(list(pool.map(lambda each: load_image(each, size).pixels, contents)))
+        return np.stack(
+            list(pool.map(lambda each: load_image(each, size, ranges).pixels, contents))
+        )

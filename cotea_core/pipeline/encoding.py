@@ -12,10 +12,11 @@ import torch
 from cotea_core.data.cache import TrunkCache
 from cotea_core.data.encoder import Encoder
 from cotea_core.data.prepare import prepare_data
+from cotea_core.data.value_ranges import ValueRanges
 from cotea_core.inference.runtimes import exact_runtime, training_runtime
 from cotea_core.inference.tracing import Untraceable
 from cotea_core.networks.architecture import Architecture
-from cotea_core.pipeline.encoders import TrunkOrPixels, encoder_for, open_cache
+from cotea_core.pipeline.encoders import StoredModelEncoder, TrunkOrPixels, encoder_for, open_cache
 from cotea_core.pipeline.stage import Stage
 from cotea_core.plan import Role
 from cotea_core.spec import JobSpec
@@ -35,7 +36,7 @@ def encode_data(
     stage: Stage,
     spec: JobSpec,
     architectures: Mapping[Role, Architecture],
-    others: Iterable[Encoder],
+    others: Iterable[StoredModelEncoder],
 ) -> dict[Role, str]:
     """Fills the stage's folder, and says under which name each role's inputs are stored."""
     others, furthest = list(others), 0.0
@@ -66,6 +67,7 @@ def encode_data(
             threads=torch.get_num_threads(),
             progress=advance,
             preview=partial(_compare, pairs) if pairs else None,
+            own_ranges={each.name: each.info.value_ranges for each in others},
         )
         return {role: trunks[each].name for role, each in architectures.items()}
 
@@ -78,12 +80,16 @@ def encode_data(
         return encode(cache, int8=False)
 
 
-def _compare(pairs: Iterable[tuple[TrunkOrPixels, TrunkOrPixels]], files: Iterator[bytes]) -> None:
+def _compare(
+    pairs: Iterable[tuple[TrunkOrPixels, TrunkOrPixels]],
+    files: Iterator[bytes],
+    ranges: ValueRanges,
+) -> None:
     """Raises if a trunk's rows for some of a domain's files lie too far from its exact twin's."""
     if not (sample := list(islice(files, _SAMPLE))):
         return
     for pair in pairs:
-        rows, expected = (each.from_files(sample).astype(np.float32) for each in pair)
+        rows, expected = (each.from_files(sample, ranges).astype(np.float32) for each in pair)
         spread = np.linalg.norm(expected - expected.mean(0))
         if spread and not np.linalg.norm(rows - expected) <= _MOST_ERROR * spread:
             raise _Blurred

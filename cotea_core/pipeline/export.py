@@ -41,6 +41,7 @@ def export(stage: Stage) -> None:
         task=stage.spec.task,
         classes=stage.prepared.data.classes,
         coding=stage.prepared.data.summary.coding,
+        value_ranges=stage.prepared.data.summary.value_ranges,
         architecture=architecture,
         served=served,
         provenance={

@@ -96,7 +96,8 @@ class _Album:
             self.progress.advance(0)
             try:
                 content = self.data.read_image(split, row, self.stage.context.access)
-                loaded = load_sizes(content, [square, *self.input_sizes()])
+                sizes = [square, *self.input_sizes()]
+                loaded = load_sizes(content, sizes, self.data.summary.value_ranges)
             except CoteaError:
                 self.notes.append(_LOST)
                 continue

@@ -1,0 +1,115 @@
+"""From one deep image's samples to 8 bits."""
+
+import math
+
+import numpy as np
+
+from cotea_core.data.value_ranges import ValueRange, ValueRanges
+
+MARKED_SHARE = 0.02
+"""An image takes the second range if more than this share of its values have that range's mark."""
+NODATA = (-99999, -32768, -32767, -9999, -999, 9999, 32767, 65535, 99999)
+"""Values that commonly stand for a missing or saturated pixel."""
+NODATA_FROM = 2e9
+"""So does any value of this magnitude, such as the ends of 32-bit integers and floats."""
+
+_USUAL_WHITES = tuple(2**depth - 1 for depth in (8, 10, 12, 14, 16))
+# Processing leaves floating-point images a little outside 0 to 1.
+_OVERSHOOT = 0.1
+_MOST_BLOCKS_A_SIDE = 256
+_LEAST_BLOCKS = 4
+_TRIMMED_SHARE = 0.0005
+
+
+def to_8_bits(samples: np.ndarray, ranges: ValueRanges | None) -> np.ndarray:
+    """Values outside the range are clipped, and NaN is black. None is for older bundles."""
+    values = samples.astype(np.float32)
+    if ranges is None:
+        return _as_in_format_2(values, samples.dtype.kind == "f")
+    chosen = ranges.main or _guess(samples)
+    if ranges.second and marked_share(values, ranges.second.above) > MARKED_SHARE:
+        chosen = ranges.second
+    np.fmin(np.fmax(values, chosen.black, out=values), chosen.white, out=values)
+    values -= chosen.black
+    values *= 255 / chosen.span
+    return np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8)
+
+
+def is_data(values: np.ndarray) -> np.ndarray:
+    valid: np.ndarray = np.abs(values) < NODATA_FROM
+    for nodata in NODATA:
+        valid &= values != nodata
+    return valid
+
+
+def marked_share(values: np.ndarray, above: float | None) -> float:
+    """The share of the values that exceed `above`, or without it, that are not whole numbers."""
+    marked = values != np.floor(values) if above is None else values > above
+    return np.count_nonzero(marked & is_data(values)) / values.size
+
+
+def robust_extent(samples: np.ndarray) -> tuple[float, float] | None:
+    """An image's lowest and highest values, but for hot pixels and nodata; None if it has none."""
+    values = np.sort(_block_medians(np.atleast_3d(samples)))
+    if not values.size:
+        return None
+    # Any other fill, such as a border of zeros, is a repeated value far below all the rest.
+    rest = values[values > values[0]]
+    if (
+        values[0] <= 0
+        and 0 < rest.size < values.size - 1
+        and 0 < np.ptp(rest) < rest[0] - values[0]
+    ):
+        values = rest
+    trimmed = int(_TRIMMED_SHARE * values.size)
+    return float(values[trimmed]), float(values[-1 - trimmed])
+
+
+def usual_white(low: float, high: float, *, floating: bool) -> int | None:
+    """The top of the narrowest common range that holds the values: 0 to 1, or 8 to 16 bits."""
+    if floating and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
+        return 1
+    return next((white for white in _USUAL_WHITES if low >= 0 and high <= white), None)
+
+
+def _block_medians(samples: np.ndarray) -> np.ndarray:
+    """Medians of 3×3 blocks drop hot pixels, but keep the small objects that a percentile loses."""
+    rows, columns = (_block_indices(side) for side in samples.shape[:2])
+    if len(rows) * len(columns) < _LEAST_BLOCKS:
+        values = samples.astype(np.float32)
+        return np.asarray(values[is_data(values)])
+    blocks = samples[rows[:, None, :, None], columns[None, :, None, :]].astype(np.float32)
+    blocks = np.moveaxis(blocks, -1, 0).reshape(-1, 9)
+    valid = is_data(blocks)
+    counts = valid.sum(1)
+    ordered = np.sort(np.where(valid, blocks, np.inf))
+    return np.asarray(ordered[np.arange(len(blocks)), counts // 2][counts >= 3])
+
+
+def _block_indices(side: int) -> np.ndarray:
+    step = max(3, math.ceil(side / _MOST_BLOCKS_A_SIDE))
+    return np.arange(0, side - 2, step)[:, None] + np.arange(3)
+
+
+def _guess(samples: np.ndarray) -> ValueRange:
+    """A range for one image alone. A common one keeps more of its brightness than its own does."""
+    low, high = robust_extent(samples) or (0, 0)
+    floating = samples.dtype.kind == "f"
+    white = usual_white(low, high, floating=floating)
+    # A narrow band of floats is a measurement, such as a temperature.
+    if white is None or (floating and white > 1 and 0 < high - low < white / 16):
+        return ValueRange(black=low, white=high if high > low else low + abs(low))
+    return ValueRange(black=0, white=white)
+
+
+def _as_in_format_2(values: np.ndarray, floating: bool) -> np.ndarray:
+    """Models of bundle formats 1 and 2 were trained on images scaled by their extreme samples."""
+    np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    whites = (1, *_USUAL_WHITES) if floating else _USUAL_WHITES
+    if low >= 0 and high <= whites[-1]:
+        low, high = 0, next(white for white in whites if high <= white)
+    scale = 255 / ((high - low) or 1)
+    values *= scale
+    values -= low * scale
+    return np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8)
