@@ -1,6 +1,6 @@
 """The accuracy runner's results, as Markdown tables."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from statistics import fmean
 from typing import Any
@@ -18,7 +18,8 @@ def print_tables(rows: list[Row]) -> None:
     trained = [row for row in rows if row["teacher"] != PROBE]
     print("\nEach student against the source teacher: the worst task (and single run).\n")
     _print_harm(trained)
-    print(f"\nMean absolute error of the estimate: {fmean(map(_estimate_error, trained)):.1f}")
+    print(f"\nMean absolute error of the estimate: {_estimate_error(trained)}")
+    print("Decisions:", dict(Counter(row["verdict"]["decision"] for row in trained)))
 
 
 def _print_models(rows: list[Row]) -> None:
@@ -43,15 +44,22 @@ def _print_harm(rows: list[Row]) -> None:
         for domain in ("source", "target"):
             gains = [[_gain(row, domain) for row in task] for task in tasks]
             cells.append(f"{min(map(fmean, gains)):+.1f} ({min(map(min, gains)):+.1f})")
-        _line(*key, *cells, f"{fmean(map(_estimate_error, group)):.1f}")
+        _line(*key, *cells, _estimate_error(group))
 
 
 def _gain(row: Row, domain: str) -> float:
     return float(row["scores"]["student"][domain] - row["scores"]["source_teacher"][domain])
 
 
-def _estimate_error(row: Row) -> float:
-    return float(abs(row["verdict"]["estimated_target"] - row["scores"]["student"]["target"]))
+def _estimate_error(rows: list[Row]) -> str:
+    errors = [
+        abs(estimate - row["scores"]["student"]["target"])
+        for row in rows
+        if (estimate := row["verdict"]["estimated_target"]) is not None
+    ]
+    return (
+        f"{fmean(errors):.1f} (given in {len(errors)} of {len(rows)})" if errors else "none given"
+    )
 
 
 def _means(rows: list[Row], model: str) -> str:

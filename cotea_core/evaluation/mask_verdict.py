@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from cotea_core.evaluation.report import Caution, Verdict
-from cotea_core.evaluation.verdict import class_mix_cautions, source_cautions, worded
+from cotea_core.evaluation.decision import Estimate
+from cotea_core.evaluation.report import Caution
+from cotea_core.evaluation.verdict import class_mix_cautions
 from cotea_core.tasks.answers import at_points
 from cotea_core.tasks.segmentation import Segmentation
 
 # Rows are in hash order, so the first are a fair sample.
-_IMAGES = 200
+SAMPLED_MASKS = 200
 _FEW_IMAGES = 10
 _SOUND_RATIO = 0.75
 
@@ -50,7 +51,7 @@ class MaskEvidence:
 def _expected_confusion(outputs: Outputs, classes: int) -> np.ndarray:
     """The student's classes in columns, against what the unadapted teacher believes."""
     confusion = torch.zeros(classes, classes)
-    for pair in zip(*(rows[:_IMAGES] for rows in outputs), strict=True):
+    for pair in zip(*(rows[:SAMPLED_MASKS] for rows in outputs), strict=True):
         student, teacher = (torch.tensor(at_points(kept[None])) for kept in pair)
         beliefs = Segmentation().probabilities(teacher, classes)
         confusion.index_add_(1, student[..., 0].flatten().long(), beliefs[0].flatten(1))
@@ -62,16 +63,12 @@ def _iou(confusion: np.ndarray) -> np.ndarray:
     return np.asarray(shared / (confusion.sum(0) + confusion.sum(1) - shared).clip(min=1e-6))
 
 
-def reach_mask_verdict(evidence: MaskEvidence, source_change: float | None) -> Verdict:
-    estimate = min(evidence.source_score * evidence.ratio, 100)
-    summary = (
-        f"The student's mIoU on the target is an estimated {estimate:.0f}. That is a rough figure, "
-        "blind to mistakes that the models are sure of: look at the masks."
-    )
-    return worded(summary, estimate, source_change, _cautions(evidence, source_change))
+def estimate_on_masks(evidence: MaskEvidence) -> Estimate:
+    """A rough figure, blind to mistakes that both models are sure of."""
+    return Estimate(min(evidence.source_score * evidence.ratio, 100), list(_cautions(evidence)))
 
 
-def _cautions(evidence: MaskEvidence, source_change: float | None) -> Iterator[Caution]:
+def _cautions(evidence: MaskEvidence) -> Iterator[Caution]:
     source_mix, target_mix = (torch.tensor(each.sum(0) / each.sum()) for each in evidence.expected)
     top = int(target_mix.argmax())
     # Lesions or cracks may be a tiny share of both domains.
@@ -79,8 +76,8 @@ def _cautions(evidence: MaskEvidence, source_change: float | None) -> Iterator[C
         only = evidence.classes[top]
         yield Caution(
             code="collapsed",
-            message=f"The masks have collapsed: the target is all {only!r}. Unless it really is, "
-            "do not use this model, and disregard the estimate. More training.steps may help.",
+            message=f"The masks have collapsed: the target is all {only!r}. If it really is, "
+            "show it with a labelled target.test. Otherwise more training.steps may help.",
         )
     else:
         yield from class_mix_cautions(source_mix, target_mix, evidence.classes)
@@ -88,9 +85,8 @@ def _cautions(evidence: MaskEvidence, source_change: float | None) -> Iterator[C
         yield Caution(
             code="weak_features",
             message="The source teacher is far less sure of the student's masks on the target than "
-            "on the source, so the estimate is unreliable. Label a few to check it.",
+            "on the source, so no estimate is given. Label a few to check it.",
         )
-    yield from source_cautions(source_change)
     if (images := len(evidence.target[0])) < _FEW_IMAGES:
         yield Caution(
             code="few_images",

@@ -41,6 +41,17 @@ class Measurement(Interval):
 
     metric: MetricName
     images: int
+    balanced: Interval | None = Field(
+        None, description="The mean of the classes' recalls. Null unless they are imbalanced."
+    )
+    chance: float | None = Field(
+        None, description="What guessing would score: in `balanced`, if that is given."
+    )
     per_class: list[ClassResult]
     confusion: Confusion
     mistakes: list[Mistake] = Field(description="The commonest, first.")
+
+    @property
+    def headline(self) -> Interval:
+        """The score that a model cannot raise by ignoring rare classes."""
+        return self.balanced or self

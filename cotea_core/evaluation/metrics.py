@@ -13,6 +13,7 @@ from cotea_core.presets import TaskName
 _Z = 1.959964
 _RESAMPLES = 1000
 _RESAMPLES_AT_ONCE = 50
+_IMBALANCE = 3
 
 
 class Cells(NamedTuple):
@@ -41,8 +42,16 @@ class Tally(Protocol):
     @staticmethod
     def class_score(right: int, true: int, predicted: int) -> float | None: ...
 
+    @staticmethod
+    def chance(support: np.ndarray) -> float:
+        """The score of guessing, from how often each class is the truth."""
+
     @classmethod
     def score(cls, domains: Sequence[Self]) -> Interval: ...
+
+    @classmethod
+    def balanced(cls, domains: Sequence[Self]) -> Interval | None:
+        """The score with all classes weighed alike, where `score` would hide the rare ones."""
 
     @classmethod
     def gain(cls, before: Sequence[Self], after: Sequence[Self]) -> Interval:
@@ -76,10 +85,26 @@ class Accuracy:
     def class_score(right: int, true: int, predicted: int) -> float | None:
         return 100 * right / true if true else None
 
+    @staticmethod
+    def chance(support: np.ndarray) -> float:
+        present = support[support > 0]
+        if len(present) == 1:
+            return 100 / len(support)
+        return (
+            100 / len(present) if _is_imbalanced(support) else 100 * support.max() / present.sum()
+        )
+
     @classmethod
     def score(cls, domains: Sequence[Self]) -> Interval:
         """Wilson's interval, which stays honest at 0% and 100%."""
         return _mean_of([_wilson(domain._right()) for domain in domains])
+
+    @classmethod
+    def balanced(cls, domains: Sequence[Self]) -> Interval | None:
+        if not any(_is_imbalanced(np.bincount(domain._truth)) for domain in domains):
+            return None
+        means = (_mean_of(list(map(_wilson, domain._right_by_class()))) for domain in domains)
+        return _mean_of([(mean.score, mean.low or 0, mean.high or 0) for mean in means])
 
     @classmethod
     def gain(cls, before: Sequence[Self], after: Sequence[Self]) -> Interval:
@@ -88,6 +113,14 @@ class Accuracy:
 
     def _right(self) -> np.ndarray:
         return np.asarray(np.equal(self._truth, self._predicted))
+
+    def _right_by_class(self) -> list[np.ndarray]:
+        _, counts = np.unique(self._truth, return_counts=True)
+        return np.split(self._right()[np.argsort(self._truth)], counts.cumsum()[:-1])
+
+
+def _is_imbalanced(support: np.ndarray) -> bool:
+    return bool(support.max() >= _IMBALANCE * support[support > 0].min())
 
 
 def _wilson(right: np.ndarray) -> tuple[float, float, float]:
@@ -148,9 +181,18 @@ class MeanIoU:
     def class_score(right: int, true: int, predicted: int) -> float | None:
         return 100 * right / (true + predicted - right) if true or predicted else None
 
+    @staticmethod
+    def chance(support: np.ndarray) -> float:
+        """Giving every pixel the commonest class."""
+        return float(100 * support.max() / support.sum() / max(np.count_nonzero(support), 2))
+
     @classmethod
     def score(cls, domains: Sequence[Self]) -> Interval:
         return _percentiles(cls._resampled(domains), domains)
+
+    @classmethod
+    def balanced(cls, domains: Sequence[Self]) -> None:
+        """mIoU already weighs all classes alike."""
 
     @classmethod
     def gain(cls, before: Sequence[Self], after: Sequence[Self]) -> Interval:

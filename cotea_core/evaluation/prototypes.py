@@ -12,6 +12,9 @@ from cotea_core.evaluation.neighbours import NeighbourGraph, nearest
 # Enough to estimate a shift or a rate. Rows are in hash order, so the first are a fair sample.
 SAMPLE_SIZE = 4096
 
+ONE_DOMAIN = 0.8
+"""From this `mingling` on, the target cannot be told from the source."""
+
 _LEAST_TO_MINGLE = 30
 _SHIFT_ROUNDS = 8
 _FITTING_SHARPNESS = 20

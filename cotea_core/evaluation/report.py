@@ -42,7 +42,15 @@ class Choice(BaseModel):
 
 
 class Caution(BaseModel):
-    code: Literal["collapsed", "class_mix_shifted", "weak_features", "source_dropped", "few_images"]
+    code: Literal[
+        "near_chance",
+        "class_missed",
+        "collapsed",
+        "class_mix_shifted",
+        "weak_features",
+        "source_dropped",
+        "few_images",
+    ]
     message: str
 
 

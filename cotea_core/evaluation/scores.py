@@ -36,6 +36,8 @@ def summarise(
         **dict(kind.score(domains)),
         metric=kind.metric,
         images=sum(map(len, domains)),
+        balanced=kind.balanced(domains),
+        chance=kind.chance(true),
         per_class=per_class,
         confusion=_confusion(cells, classes, errors=true + predicted - 2 * right),
         mistakes=_mistakes(cells, classes, true),

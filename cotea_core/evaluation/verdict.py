@@ -1,23 +1,22 @@
-"""How the student does on the target, judged without labels and put in plain words."""
+"""How the student does on the target, judged without labels."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from cotea_core.evaluation.prototypes import DomainPair
-from cotea_core.evaluation.report import Caution, Choice, Verdict
+from cotea_core.evaluation.collapse import COLLAPSED_SHARE, SHIFTED_MIX, class_mix, has_collapsed
+from cotea_core.evaluation.decision import GOOD_SCORE, Estimate
+from cotea_core.evaluation.prototypes import ONE_DOMAIN, DomainPair
+from cotea_core.evaluation.report import Caution
 
 # Below this likeness, agreeing with the class means is worth less and less.
 _SOUND_LIKENESS = 0.4
 _JUDGE_POWER = 6
 _SOUND_CONFIDENCE = 0.8
-_COLLAPSED_SHARE = 0.8
-_SHIFTED_MIX = 0.3
-_SOURCE_DROP = 2
 _IMAGES_PER_CLASS = 3
 
 
@@ -41,22 +40,23 @@ class Evidence:
     def likeness(self) -> float:
         # Predictions that are nearly all one class have no layout to compare.
         return (
-            1 if self.mixes[1].max() >= _COLLAPSED_SHARE else self.domains.likeness(self.predicted)
+            1 if self.mixes[1].max() >= COLLAPSED_SHARE else self.domains.likeness(self.predicted)
         )
 
     @cached_property
     def mixes(self) -> tuple[Tensor, Tensor]:
         """Each class's share of the source, and of the predictions on the target."""
-        source, target = (
-            labels.bincount(minlength=len(self.classes)) / len(labels)
-            for labels in (self.domains.labels, self.predicted)
-        )
-        return source, target
+        classes = len(self.classes)
+        return class_mix(self.domains.labels, classes), class_mix(self.predicted, classes)
 
     @cached_property
     def collapsed(self) -> bool:
-        source, target = self.mixes
-        return bool(((target >= _COLLAPSED_SHARE) & (target - source >= _SHIFTED_MIX)).any())
+        """A target that cannot be told from one class of the source really is of that class."""
+        domains, top = self.domains, self.domains.labels == self.mixes[1].argmax()
+        one_class = DomainPair(domains.source[top], domains.labels[top], domains.target, 1)
+        return has_collapsed(self.mixes[0], self.predicted) and not (
+            top.any() and one_class.mingling() >= ONE_DOMAIN
+        )
 
 
 def estimate_accuracy(evidence: Evidence) -> float:
@@ -73,35 +73,14 @@ def estimate_accuracy(evidence: Evidence) -> float:
     return 100 * float(judge.gather(1, evidence.predicted[:, None]).mean()) * soundness
 
 
-def reach_verdict(evidence: Evidence, source_change: float | None, auto: Choice | None) -> Verdict:
-    estimate = estimate_accuracy(evidence)
-    summary = f"The student is right on an estimated {estimate:.0f}% of the target."
-    if not evidence.frozen:
-        summary += " That is a rough figure where the backbone is trained: label a few to be sure."
-    return worded(summary, estimate, source_change, _cautions(evidence, source_change), auto)
+def estimate_on_labels(evidence: Evidence) -> Estimate:
+    score = estimate_accuracy(evidence)
+    # Across a shift, this estimate has been 30 points too high with no sign of it.
+    unshifted = evidence.domains.mingling() >= ONE_DOMAIN
+    return Estimate(score, list(_cautions(evidence)), unshifted and score >= GOOD_SCORE)
 
 
-def worded(
-    summary: str,
-    estimate: float,
-    source_change: float | None,
-    warnings: Iterable[Caution],
-    auto: Choice | None = None,
-) -> Verdict:
-    warnings = list(warnings)
-    if source_change is not None:
-        summary += f" On the source it measures {source_change:+z.1f} against the source teacher."
-    return Verdict(
-        decision="reject" if any(each.code == "collapsed" for each in warnings) else "check",
-        summary=summary,
-        estimated_target=estimate,
-        source_change=source_change,
-        auto=auto,
-        warnings=warnings,
-    )
-
-
-def _cautions(evidence: Evidence, source_change: float | None) -> Iterator[Caution]:
+def _cautions(evidence: Evidence) -> Iterator[Caution]:
     domains, classes = evidence.domains, evidence.classes
     source_mix, target_mix = evidence.mixes
     few = len(domains.target) < _IMAGES_PER_CLASS * len(classes)
@@ -109,8 +88,8 @@ def _cautions(evidence: Evidence, source_change: float | None) -> Iterator[Cauti
         change = _greatest_gain(source_mix, target_mix, classes)
         yield Caution(
             code="collapsed",
-            message=f"The predictions have collapsed: {change}. Unless the target really is like "
-            "that, do not use this model, and disregard the estimate.",
+            message=f"The predictions have collapsed: {change}. If the target really is like "
+            "that, show it with a labelled target.test.",
         )
     elif not few:
         advice = ' The method "auto" under the preset "fast" copes with it best.'
@@ -125,9 +104,8 @@ def _cautions(evidence: Evidence, source_change: float | None) -> Iterator[Cauti
         yield Caution(
             code="weak_features",
             message=f"The {'frozen' if evidence.frozen else 'unadapted'} features look weak on the "
-            f"target's images, so the estimate is unreliable. {remedy}",
+            f"target's images, so no estimate is given. {remedy}",
         )
-    yield from source_cautions(source_change)
     if few:
         yield Caution(
             code="few_images",
@@ -139,21 +117,12 @@ def _cautions(evidence: Evidence, source_change: float | None) -> Iterator[Cauti
 def class_mix_cautions(
     source: Tensor, target: Tensor, classes: Sequence[str], advice: str = ""
 ) -> Iterator[Caution]:
-    if (target - source).abs().sum() / 2 >= _SHIFTED_MIX:
+    if (target - source).abs().sum() / 2 >= SHIFTED_MIX:
         change = _greatest_gain(source, target, classes)
         yield Caution(
             code="class_mix_shifted",
             message=f"The class mix seems to have shifted: {change}. Check that this is "
             f"plausible.{advice}",
-        )
-
-
-def source_cautions(source_change: float | None) -> Iterator[Caution]:
-    if source_change is not None and source_change < -_SOURCE_DROP:
-        yield Caution(
-            code="source_dropped",
-            message=f"The student is {-source_change:.1f} points below the source teacher on the "
-            "source. More training.steps may close the gap.",
         )
 
 

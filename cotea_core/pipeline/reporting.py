@@ -46,7 +46,7 @@ def build_report(
     results = TestResults(stage, outputs, testing)
     measured = results.measurements()
     scores = ModelScores(**{model: _scores(measured, model) for model in MODELS})
-    verdict = judge(stage, scores, judging)
+    verdict = judge(stage, measured, judging)
     behaviour = watch_on_target(stage, outputs, watching)
     in_source = data.summary.splits["source_train"].per_class or {}
     warnings = [*data.summary.warnings, *licence_warnings(_backbones(stage))]
@@ -54,6 +54,7 @@ def build_report(
         metric=METRICS[stage.spec.task].metric,
         verdict=verdict,
         scores=scores,
+        balanced=_balanced(measured),
         classes=data.classes,
         data=data.summary.model_copy(update={"warnings": warnings}),
         settings=_settings(stage),
@@ -71,6 +72,14 @@ def _scores(measured: dict[Domain, dict[ModelName, Measurement]], model: ModelNa
     return DomainScores(
         source=found.get("source"), target=found.get("target"), expanded=found.get("expanded")
     )
+
+
+def _balanced(measured: dict[Domain, dict[ModelName, Measurement]]) -> DomainScores | None:
+    student = {domain: models["student"] for domain, models in measured.items()}
+    if not any(found.balanced for found in student.values()):
+        return None
+    scores = {domain: found.headline.score for domain, found in student.items()}
+    return DomainScores.model_validate(dict.fromkeys(DomainScores.model_fields) | scores)
 
 
 def _training(notes: ModelNotes) -> Training:

@@ -8,14 +8,15 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from cotea_core.evaluation.mask_verdict import SAMPLED_MASKS
 from cotea_core.evaluation.report import Choice
 from cotea_core.hardware import best_device
-from cotea_core.methods.auto.choice import choose
+from cotea_core.methods.auto.choice import choose, choose_for_masks
 from cotea_core.pipeline.folders import ModelFolder, ModelNotes, PreparedFolder
 from cotea_core.plan import Role
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
-from cotea_core.tasks.answers import ANSWERS
+from cotea_core.tasks.answers import ANSWERS, at_points
 from cotea_core.tasks.table import TASKS
 from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.loop import Trainer
@@ -54,12 +55,16 @@ class Stage:
     def choice(self) -> Choice | None:
         """`auto`'s last word waits for both teachers, so that they can train side by side."""
         source, target = self._folder("source_teacher"), self._folder("target_teacher")
+        summary = self.prepared.data.summary
+        outputs = [each.outputs("target_train") for each in (target, source)]
+        if target.notes.method == "auto":
+            adapted, unadapted = (at_points(each[:SAMPLED_MASKS]) for each in outputs)
+            return choose_for_masks(adapted, unadapted, summary.classes)
         if (view := target.untrained_view()) is None or target.notes.method is None:
             return None
-        adapted, unadapted = (
-            torch.tensor(each.outputs("target_train")) for each in (target, source)
-        )
-        return choose(view, target.notes.method, adapted, unadapted)
+        logits = [torch.tensor(each) for each in outputs]
+        counts = summary.splits["source_train"].per_class or {}
+        return choose(view, target.notes.method, logits[0], logits[1], counts)
 
     def model(self, name: str) -> ModelFolder:
         """The model that has the role `name`."""

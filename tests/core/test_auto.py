@@ -7,8 +7,8 @@ import torch.nn.functional as F
 
 from cotea_core.evaluation import neighbours
 from cotea_core.evaluation.prototypes import DomainPair
-from cotea_core.evaluation.verdict import Evidence, reach_verdict
-from cotea_core.methods.auto.choice import UntrainedView, choose
+from cotea_core.evaluation.verdict import Evidence, estimate_on_labels
+from cotea_core.methods.auto.choice import UntrainedView, choose, choose_for_masks
 from cotea_core.methods.auto.consensus import PeerRegression, consensus
 from cotea_core.methods.auto.teacher import train_auto
 from cotea_core.training.progress import Progress
@@ -16,6 +16,7 @@ from tests.methods.toys import toy_setup, toy_trainer
 
 CLASSES, WIDTH = 5, 48
 NAMES = [f"class {k}" for k in range(CLASSES)]
+EVEN = dict.fromkeys(NAMES, 40)
 MIXES = {
     "balanced": [40] * 5,
     "partial": [60, 60, 0, 0, 0],
@@ -76,6 +77,10 @@ def test_peer_regression_equals_refitting_without_each_image():
     np.testing.assert_allclose(PeerRegression(domains)(beliefs), expected, atol=1e-4)
 
 
+def logits_of(labels, confidence=9.0):
+    return confidence * F.one_hot(labels, CLASSES)
+
+
 def view_of(domains):
     return UntrainedView(domains.target, torch.tensor(domains.mingling()))
 
@@ -84,24 +89,56 @@ def test_a_target_drawn_from_the_source_keeps_the_source_teacher():
     shifted = shifted_domains(MIXES["balanced"])[0]
     rows, labels = shifted.source, shifted.labels
     same = DomainPair(rows[:120], labels[:120], rows[120:], CLASSES)
-    choice = choose(view_of(same), "consensus", F.one_hot(labels[120:]), torch.randn(80, CLASSES))
+    choice = choose(
+        view_of(same), "consensus", logits_of(labels[120:]), torch.randn(80, CLASSES), EVEN
+    )
     assert (choice.teacher, "no shift" in choice.reason) == ("source_teacher", True)
     assert shifted.mingling() < 0.1
 
 
 def test_the_source_teacher_is_kept_unless_adapting_fits_the_target_better():
     domains, truth, unadapted = shifted_domains(MIXES["balanced"])
-    good, poor = F.one_hot(truth, CLASSES), F.one_hot(unadapted, CLASSES)
-    assert choose(view_of(domains), "consensus", good, poor).teacher == "consensus"
-    assert choose(view_of(domains), "consensus", poor, good).teacher == "source_teacher"
-    assert choose(view_of(domains), "consensus", good, good).teacher == "source_teacher"
+    good, poor = logits_of(truth), logits_of(unadapted)
+    assert choose(view_of(domains), "consensus", good, poor, EVEN).teacher == "consensus"
+    assert choose(view_of(domains), "consensus", poor, good, EVEN).teacher == "source_teacher"
+    assert choose(view_of(domains), "consensus", good, good, EVEN).teacher == "source_teacher"
 
 
 @pytest.mark.parametrize("name", ["consensus", "mcc"])
 def test_a_target_of_one_class_is_not_split(name):
     view = UntrainedView(torch.randn(100, WIDTH), mingling=torch.tensor(0))
-    one_class = F.one_hot(torch.zeros(100, dtype=torch.long), CLASSES)
-    assert choose(view, name, torch.randn(100, CLASSES), one_class).teacher == "source_teacher"
+    one_class = logits_of(torch.zeros(100, dtype=torch.long))
+    assert (
+        choose(view, name, torch.randn(100, CLASSES), one_class, EVEN).teacher == "source_teacher"
+    )
+
+
+@pytest.mark.parametrize("counts", [EVEN, dict(zip(NAMES, [900, 25, 25, 25, 25], strict=True))])
+def test_a_collapsed_teacher_is_never_taken(counts):
+    domains, truth, unadapted = shifted_domains(MIXES["balanced"])
+    hesitant = logits_of(unadapted, 1) + torch.randn(len(truth), CLASSES)
+    choice = choose(view_of(domains), "consensus", logits_of(0 * truth), hesitant, counts)
+    assert (choice.teacher, "same class" in choice.reason) == ("source_teacher", True)
+
+
+@pytest.mark.parametrize(("confidence", "teacher"), [(9, "source_teacher"), (1, "consensus")])
+def test_a_class_may_go_only_if_the_source_teacher_was_unsure_of_it(confidence, teacher):
+    domains, truth, _ = shifted_domains([50, 50, 50, 50, 0])
+    unadapted = logits_of(truth)
+    unadapted[::5] = logits_of(torch.tensor(4), confidence)
+    choice = choose(view_of(domains), "consensus", logits_of(truth), unadapted, EVEN)
+    assert choice.teacher == teacher
+    assert ("lost 'class 4'" in choice.reason) == (teacher == "source_teacher")
+
+
+@pytest.mark.parametrize(("confidence", "falls_back"), [(250, True), (140, False)])
+def test_a_segmenter_that_lost_a_class_is_not_taken(confidence, falls_back):
+    background = np.tile(np.uint8([0, 1, 255, 0]), (3, 64, 64, 1))
+    with_cracks = background.copy()
+    with_cracks[:, 0] = 1, 0, confidence, 255 - confidence
+    assert choose_for_masks(with_cracks, with_cracks, ["wall", "crack"]) is None
+    choice = choose_for_masks(background, with_cracks, ["wall", "crack"])
+    assert (choice is not None and "lost 'crack'" in choice.reason) == falls_back
 
 
 @pytest.mark.parametrize(("agreement", "expected"), [(0.95, "consensus"), (0.5, "mcc")])
@@ -112,9 +149,9 @@ def test_a_trained_backbone_uses_mcc_where_features_cross_poorly(agreement, expe
     assert set(trainer.curves) == {"mcc vote", expected}
 
 
-def verdict_on(domains, predicted, source_change=0.0):
+def estimate_for(domains, predicted):
     evidence = Evidence(domains, F.one_hot(predicted, CLASSES).float(), NAMES, frozen=True)
-    return reach_verdict(evidence, source_change, None)
+    return estimate_on_labels(evidence)
 
 
 def warnings_of(verdict):
@@ -125,43 +162,53 @@ def warnings_of(verdict):
 def test_the_estimate_follows_the_students_accuracy(wrong):
     domains, truth, _ = shifted_domains(MIXES["balanced"])
     predicted = torch.where(torch.rand(len(truth)) < wrong, torch.randint_like(truth, 5), truth)
-    verdict = verdict_on(domains, predicted)
-    assert verdict.estimated_target == pytest.approx(100 * right(predicted, truth), abs=3)
+    verdict = estimate_for(domains, predicted)
+    assert verdict.score == pytest.approx(100 * right(predicted, truth), abs=3)
     assert warnings_of(verdict) == []
 
 
 def test_with_a_trained_backbone_confidence_counts_only_where_neighbours_bear_it_out():
     domains, truth, _ = shifted_domains(MIXES["balanced"])
     sound, erratic = (
-        reach_verdict(Evidence(domains, F.one_hot(labels) * 0.9, NAMES, frozen=False), None, None)
+        estimate_on_labels(Evidence(domains, F.one_hot(labels) * 0.9, NAMES, frozen=False))
         for labels in (truth, torch.randint_like(truth, CLASSES))
     )
-    assert sound.estimated_target == pytest.approx(90, abs=2)
-    assert erratic.estimated_target < 45
+    assert sound.score == pytest.approx(90, abs=2)
+    assert erratic.score < 45
     assert (warnings_of(sound), warnings_of(erratic)) == ([], ["weak_features"])
-    assert "rough" in sound.summary
 
 
 def test_warnings_name_what_is_amiss():
     domains, truth, _ = shifted_domains(MIXES["balanced"])
-    assert warnings_of(verdict_on(domains, torch.zeros_like(truth))) == ["collapsed"]
-    assert warnings_of(verdict_on(domains, truth, source_change=-5)) == ["source_dropped"]
-    assert warnings_of(verdict_on(*shifted_domains(MIXES["partial"])[:2])) == ["class_mix_shifted"]
-    assert "few_images" in warnings_of(verdict_on(*shifted_domains([2] * CLASSES)[:2]))
-    weak = verdict_on(*shifted_domains(MIXES["balanced"], signal=0)[:2])
+    assert warnings_of(estimate_for(domains, torch.zeros_like(truth))) == ["collapsed"]
+    assert warnings_of(estimate_for(*shifted_domains(MIXES["partial"])[:2])) == [
+        "class_mix_shifted"
+    ]
+    assert "few_images" in warnings_of(estimate_for(*shifted_domains([2] * CLASSES)[:2]))
+    weak = estimate_for(*shifted_domains(MIXES["balanced"], signal=0)[:2])
     assert warnings_of(weak) == ["weak_features"]
     assert "finetune" in weak.warnings[0].message
 
 
-def test_a_target_of_the_sources_majority_class_is_not_taken_for_weak_features():
+@pytest.mark.parametrize(("shift", "warnings"), [(0, []), (1, ["collapsed"])])
+def test_a_target_of_the_majority_class_alone_is_believed_only_without_a_shift(shift, warnings):
     prototypes, labels = torch.randn(2, WIDTH), (torch.arange(200) % 10 == 0).long()
-    source, target = prototypes[labels], prototypes[0].expand(100, -1)
+    source, target = prototypes[labels], (prototypes[0] + shift).expand(100, -1)
     domains = DomainPair(
         source + torch.randn_like(source), labels, target + torch.randn(100, WIDTH), 2
     )
     evidence = Evidence(domains, torch.tensor([1.0, 0]).expand(100, -1), NAMES[:2], frozen=True)
-    verdict = reach_verdict(evidence, None, None)
-    assert (verdict.estimated_target > 95, warnings_of(verdict)) == (True, [])
+    verdict = estimate_on_labels(evidence)
+    assert (verdict.score > 95, warnings_of(verdict)) == (True, warnings)
+
+
+def test_an_estimate_alone_is_enough_to_ship_on_only_without_a_shift():
+    shifted, truth, _ = shifted_domains(MIXES["balanced"])
+    rows, labels = shifted.source, shifted.labels
+    same = DomainPair(rows[:100], labels[:100], rows[100:], CLASSES)
+    assert estimate_for(same, labels[100:]).corroborated
+    assert not estimate_for(same, labels[100:].roll(1)).corroborated
+    assert not estimate_for(shifted, truth).corroborated
 
 
 def test_a_large_target_is_labelled_in_blocks(monkeypatch):

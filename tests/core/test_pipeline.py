@@ -90,12 +90,18 @@ def test_the_trunk_runs_once_per_image_across_stages_and_jobs(digits, tmp_path, 
 
 
 def test_without_test_sets_the_source_is_held_out_and_the_target_estimated(digits, tmp_path):
-    spec = small_job(source={"train": "mnist/train"}, target={"train": "optdigits/train"})
+    spec = small_job(
+        {"steps": 40, "batch_size": 16},
+        source={"train": "mnist/train"},
+        target={"train": "mnist/test"},
+    )
     report = run_job(spec, tmp_path, context_for(digits))
     assert report.data.source_test_held_out
     assert report.scores.student.source is not None
     assert (report.scores.student.target, report.scores.student.expanded) == (None, None)
-    assert 0 <= report.verdict.estimated_target <= 100
+    truth = accuracy(Predictor(tmp_path / "bundle", threads=1), digits / "mnist/test")
+    bounded = min(truth, report.scores.student.source)
+    assert report.verdict.estimated_target == pytest.approx(bounded, abs=10)
     assert report.verdict.auto.reason
 
 

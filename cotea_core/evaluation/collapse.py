@@ -1,0 +1,60 @@
+"""Predictions that have collapsed into one class, or have lost a class."""
+
+import math
+
+import numpy as np
+from torch import Tensor
+
+COLLAPSED_SHARE = 0.8
+SHIFTED_MIX = 0.3
+# A class that keeps no more than this share of its images or pixels has vanished.
+_VANISHED = 0.1
+_LEAST_FOUND = 5
+_CONFIDENCE_GAP = 0.05
+_SURE = 0.9
+_LEAST_AREA = 0.001
+
+
+def class_mix(labels: Tensor, classes: int) -> Tensor:
+    return labels.bincount(minlength=classes) / len(labels)
+
+
+def has_collapsed(source_mix: Tensor, predicted: Tensor) -> bool:
+    """Whether one class has taken over the `predicted` labels, by more than luck would explain."""
+    share, top = class_mix(predicted, len(source_mix)).max(0)
+    rest, usual = 1 - float(share), 1 - float(source_mix[top])
+    if usual - rest <= 3 * math.sqrt(usual * (1 - usual) / len(predicted)):
+        return False
+    # The second test is for a source that is mostly one class itself, as where defects are rare.
+    return (
+        bool(share >= COLLAPSED_SHARE and usual - rest >= SHIFTED_MIX) or rest <= _VANISHED * usual
+    )
+
+
+def lost_classes(adapted: Tensor, unadapted: Tensor) -> list[int]:
+    """The classes that adapting all but erased, from both teachers' N×K probabilities.
+
+    A source teacher also predicts classes that the target lacks, but it is less sure of those
+    answers than of its others. Such a class may go.
+    """
+    confidence, labels = unadapted.max(1)
+    found, kept = (
+        each.bincount(minlength=adapted.shape[1]) for each in (labels, adapted.argmax(1))
+    )
+    summed = labels.bincount(confidence, minlength=len(found))
+    others = (summed.sum() - summed) / (len(labels) - found).clamp(min=1)
+    sure = summed / found.clamp(min=1) >= others - _CONFIDENCE_GAP
+    return (sure & (found >= _LEAST_FOUND) & (kept <= _VANISHED * found)).nonzero()[:, 0].tolist()
+
+
+def lost_mask_classes(adapted: np.ndarray, unadapted: np.ndarray) -> list[int]:
+    """As `lost_classes`, from both teachers' stored outputs for some pixels.
+
+    Only pixels of which the source teacher is sure count as found.
+    """
+    sure = unadapted[..., 2] >= 255 * _SURE
+    found, kept = (
+        np.bincount(labels.ravel(), minlength=256) / sure.size
+        for labels in (unadapted[..., 0][sure], adapted[..., 0])
+    )
+    return np.flatnonzero((found >= _LEAST_AREA) & (kept <= _VANISHED * found)).tolist()

@@ -1,0 +1,140 @@
+"""Whether a model may ship: first by what was measured, then by what was estimated. No torch."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from cotea_core.data.problems import quoted
+from cotea_core.data.summary import DataSummary
+from cotea_core.evaluation.findings import Domain
+from cotea_core.evaluation.measurement import Measurement
+from cotea_core.evaluation.report import Caution, Choice, Decision, Verdict
+
+GOOD_SCORE = 80
+# Of the way from guessing to a perfect score.
+_LEAST_SKILL = 0.25
+_SOURCE_DROP = 2
+_METRIC_NAMES = {"accuracy": "accuracy", "miou": "mIoU"}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What the target's unlabelled images say about the student."""
+
+    score: float
+    warnings: list[Caution]
+    corroborated: bool = False
+    """Whether the evidence is strong enough to ship on with no target label."""
+
+
+def reach_verdict(
+    estimate: Estimate,
+    measured: Mapping[Domain, Measurement],
+    data: DataSummary,
+    source_change: float | None,
+    auto: Choice | None,
+) -> Verdict:
+    """`measured` holds the student's scores, for the domains that have a test set."""
+    tested = {domain: measured[domain] for domain in ("target", "source") if domain in measured}
+    warnings = [*_measured_warnings(tested, source_change), *estimate.warnings]
+    codes = {warning.code for warning in warnings}
+    score: float | None = estimate.score
+    if (source := tested.get("source")) and source.headline.score < GOOD_SCORE:
+        # The estimate asks only whether the target looks like the source, whose classes this
+        # model cannot tell apart well either.
+        score = min(estimate.score, source.score)
+    decision, reason = _decide(estimate, tested, data, codes)
+    if decision == "reject" or codes & {"collapsed", "weak_features"}:
+        score = None
+
+    sentences = [f"{decision.capitalize()}: {reason}."]
+    sentences += [_measured_sentence(domain, found) for domain, found in tested.items()]
+    if source_change is not None:
+        sentences.append(f"That is {source_change:+z.1f} against the source teacher.")
+    if score is not None:
+        sentences.append(f"Without labels, the target is estimated at about {score:.0f}.")
+    elif "target" not in tested:
+        sentences.append("No estimate for the target can be trusted.")
+    return Verdict(
+        decision=decision,
+        summary=" ".join(sentences),
+        estimated_target=score,
+        source_change=source_change,
+        auto=auto,
+        warnings=warnings,
+    )
+
+
+def _decide(
+    estimate: Estimate, tested: Mapping[Domain, Measurement], data: DataSummary, codes: set[str]
+) -> tuple[Decision, str]:
+    for domain, found in tested.items():
+        if _skill(found, found.headline.score) < _LEAST_SKILL:
+            return "reject", f"the model does little better than guessing on the {domain}"
+    if "collapsed" in codes and "target" not in tested:
+        return "reject", "the model gives nearly all of the target one class"
+    if "target" in tested:
+        for domain, found in tested.items():
+            # At worst, every test image that was also trained on would have been wrong.
+            if (found.headline.low or 0) - _leaked(data, domain) < GOOD_SCORE:
+                doubt = f"the {domain}'s test set does not show a score of {GOOD_SCORE} or more"
+                return "check", f"{doubt}, so judge whether the figures meet your needs"
+        if codes & {"collapsed", "class_missed"}:
+            return "check", "the scores are good, but read the warnings"
+        return "ship", "the model measures well on both domains"
+    source = tested.get("source")
+    sound_source = source and source.headline.score - _leaked(data, "source") >= GOOD_SCORE
+    if estimate.corroborated and sound_source and codes <= {"class_mix_shifted"}:
+        return "ship", "the model measures well on the source, and carries over to the target"
+    return "check", "label a few target images and score the model before you rely on it"
+
+
+def _skill(found: Measurement, score: float) -> float:
+    """Where `score` lies between guessing, at 0, and a perfect model, at 1."""
+    chance = found.chance or 0
+    return (score - chance) / (100 - chance)
+
+
+def _leaked(data: DataSummary, domain: Domain) -> float:
+    """The share of a domain's test images, in percent, that were trained on with their labels."""
+    return sum(
+        100 * each.images / data.splits[each.test].images
+        for each in data.duplicates
+        if (each.train, each.test) == ("source_train", f"{domain}_test")
+    )
+
+
+def _measured_sentence(domain: Domain, found: Measurement) -> str:
+    metric = f"{_METRIC_NAMES[found.metric]} is {found.score:.1f}"
+    if found.balanced:
+        metric = f"balanced accuracy is {found.balanced.score:.1f} and its plain {metric}"
+    images = f"{found.images:,} test image{'s' * (found.images != 1)}"
+    return f"On the {domain}'s {images}, the student's {metric}."
+
+
+def _measured_warnings(
+    tested: Mapping[Domain, Measurement], source_change: float | None
+) -> Iterator[Caution]:
+    for domain, found in tested.items():
+        score, low = found.headline.score, found.headline.low
+        if _skill(found, score) < _LEAST_SKILL or (low is not None and _skill(found, low) <= 0):
+            remedy = {
+                "source": 'Check its labels, add images, or try the preset "finetune".',
+                "target": "Check that its test labels mean what the source's do.",
+            }[domain]
+            yield Caution(
+                code="near_chance",
+                message=f"The {domain}'s score of {score:.1f} is not clearly above chance: "
+                f"guessing gives {found.chance:.1f}. {remedy}",
+            )
+        if missed := [each.label for each in found.per_class if each.support and not each.score]:
+            yield Caution(
+                code="class_missed",
+                message=f"On the {domain}'s test images the student never gets {quoted(missed, 5)} "
+                "right. Add source images of what it misses.",
+            )
+    if source_change is not None and source_change < -_SOURCE_DROP:
+        yield Caution(
+            code="source_dropped",
+            message=f"The student is {-source_change:.1f} points below the source teacher on the "
+            "source. More training.steps may close the gap.",
+        )
