@@ -3,15 +3,20 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise, product
+from itertools import compress, pairwise, product
 from typing import NamedTuple
 
+import numpy as np
+
 from cotea_core.data.coding import Coding
+from cotea_core.data.near_copies import Tick, find_copies
 from cotea_core.data.problems import quoted
 from cotea_core.data.splits import TRAINING_SPLITS, UNLABELLED, SplitName, field_of
 from cotea_core.data.summary import DataSummary, Duplicates, SplitSummary, Unit
 
 _EXAMPLES = 5
+_FEW_IMAGES = 5
+_STRONG_IMBALANCE = 10
 _TEST: tuple[SplitName, ...] = ("source_test", "target_test")
 
 
@@ -43,6 +48,7 @@ def describe(
     unit: Unit,
     skipped: Mapping[SplitName, int],
     held_out: bool,
+    duplicates: list[Duplicates],
     warnings: Sequence[str],
 ) -> DataSummary:
     splits = {
@@ -51,7 +57,6 @@ def describe(
         )
         for split, each in entries.items()
     }
-    duplicates = list(_find_duplicates(entries))
     return DataSummary(
         classes=classes,
         coding=coding,
@@ -59,7 +64,11 @@ def describe(
         splits=splits,
         source_test_held_out=held_out,
         duplicates=duplicates,
-        warnings=[*warnings, *_doubts(entries, splits, duplicates)],
+        warnings=[
+            *warnings,
+            *_doubts(entries, splits, duplicates),
+            *_class_doubts(splits, unit, held_out),
+        ],
     )
 
 
@@ -78,12 +87,17 @@ def _describe_split(
     )
 
 
-def _find_duplicates(entries: Mapping[SplitName, Sequence[Entry]]) -> Iterator[Duplicates]:
+def find_duplicates(
+    entries: Mapping[SplitName, Sequence[Entry]],
+    fingerprints: Mapping[SplitName, np.ndarray],
+    tick: Tick,
+) -> Iterator[Duplicates]:
+    """The test images that are copies or near copies of training images."""
     for train, test in product(TRAINING_SPLITS, _TEST):
-        trained_on = {entry.digest for entry in entries.get(train, ())}
-        if names := sorted(
-            each.name for each in entries.get(test, ()) if each.digest in trained_on
-        ):
+        if train not in entries or test not in entries:
+            continue
+        copied = find_copies(fingerprints[test], fingerprints[train], tick)
+        if names := sorted(each.name for each in compress(entries[test], copied)):
             yield Duplicates(train=train, test=test, images=len(names), examples=names[:_EXAMPLES])
 
 
@@ -95,14 +109,9 @@ def _doubts(
     for each in duplicates:
         yield (
             f"{field_of(each.test)}: {each.images:,} of its {splits[each.test].images:,} images "
-            f"also appear in {field_of(each.train)}, so its scores may be too high. "
-            f"One is {each.examples[0]!r}."
+            f"also appear in {field_of(each.train)}, as they are or as near copies, so its scores "
+            f"may be too high. One is {each.examples[0]!r}."
         )
-    source = splits.get("source_train")
-    if source and (
-        empty := [name for name, count in (source.per_class or {}).items() if not count]
-    ):
-        yield f"source.train: Classes without examples cannot be learnt: {quoted(empty)}."
     for split, images in entries.items():
         if disputed := [
             f"{first.name} = {second.name}"
@@ -111,3 +120,39 @@ def _doubts(
         ]:
             pairs = quoted(disputed, _EXAMPLES)
             yield f"{field_of(split)}: Identical files differ in label: {pairs}."
+
+
+def _class_doubts(
+    splits: Mapping[SplitName, SplitSummary], unit: Unit, held_out: bool
+) -> Iterator[str]:
+    trained, scored = (
+        Counter(splits[split].per_class if split in splits else None)
+        for split in ("source_train", "source_test")
+    )
+    if empty := [name for name, count in trained.items() if not count]:
+        yield f"source.train: Classes without examples cannot be learnt: {quoted(empty)}."
+    sizes = trained + scored if held_out else +trained
+    largest = max(sizes.values(), default=0)
+    few = {
+        name: f"{name!r} ({size} {'image' if size == 1 else 'images'})"
+        for name, size in sizes.items()
+        if unit == "images" and (size == 1 or (size < _FEW_IMAGES and 2 * size <= largest))
+    }
+    if few:
+        yield (
+            "source.train: These classes have too few images to be learnt and scored reliably: "
+            f"{quoted(few.values(), show=str)}. Add images."
+        )
+    if held_out and (unscored := [it for it in sizes if not scored[it] and it not in few]):
+        yield (
+            "source.train: No held-out image shows these classes, so the source's scores say "
+            f"nothing of them: {quoted(unscored)}. Add other images of them, or give `source.test`."
+        )
+    # Most of a mask is background as a rule, and its score is already a mean over the classes.
+    if unit == "images" and sizes and largest >= _STRONG_IMBALANCE * min(sizes.values()):
+        (common, _), *_, (rare, smallest) = sizes.most_common()
+        yield (
+            f"source.train: The classes are imbalanced: {common!r} has {largest:,} images and "
+            f"{rare!r} has {smallest:,}. Accuracy can be high while a rare class is always wrong, "
+            "so check each class's score."
+        )

@@ -41,7 +41,7 @@ def prepare_data(
     writer = PreparedWriter(output)
     request = _Encoding(encoders, cache, writer, own_ranges or {}).request
     pixels = max(math.prod(encoder.size(split)) for encoder in encoders for split in SPLITS)
-    scan = scan_data(spec, access, request, threads, progress, writer, pixels, preview)
+    scan = scan_data(spec, access, request, threads, progress, writer, pixels, preview, cache)
     scan.problems.raise_if_any()
     writer.finish(scan.summary)
 

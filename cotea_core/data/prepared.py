@@ -19,6 +19,8 @@ from cotea_core.data.summary import DataSummary
 from cotea_core.errors import CoteaError
 
 _INDEX_FILE = "data.json"
+_FINGERPRINTS_FILE = "source_train.fingerprints"
+_MOST_FINGERPRINTS = 50_000
 
 
 class _RowLayout(BaseModel):
@@ -107,6 +109,11 @@ class PreparedData:
             raise error_at("data_changed", cause, name)
         return content
 
+    def fingerprints(self) -> bytes:
+        """Of the source's training images. Empty if an earlier release prepared the data."""
+        file = self._folder / _FINGERPRINTS_FILE
+        return file.read_bytes() if file.exists() else b""
+
     def names(self, split: SplitName) -> list[str]:
         """The files, as the user knows them."""
         return list(json.loads((self._folder / f"{split}.names.json").read_bytes()))
@@ -148,6 +155,10 @@ class PreparedWriter:
         digests = np.frombuffer(b"".join(entry.digest for entry in entries), np.uint8)
         np.save(self._folder / f"{split}.digests.npy", digests.reshape(len(entries), -1))
         self._uploads[split] = upload
+
+    def write_fingerprints(self, fingerprints: np.ndarray) -> None:
+        """They are in order of content, so the first ones are a fair sample."""
+        (self._folder / _FINGERPRINTS_FILE).write_bytes(fingerprints[:_MOST_FINGERPRINTS].tobytes())
 
     def finish(self, summary: DataSummary) -> None:
         index = _Index(summary=summary, layouts=self._layouts, uploads=self._uploads)

@@ -12,8 +12,11 @@ import numpy as np
 
 from cotea_core.data.access import Area, DataAccess
 from cotea_core.data.annotators.base import Inspected
-from cotea_core.data.census import UNANNOTATED, Entry, describe
+from cotea_core.data.cache import TrunkCache
+from cotea_core.data.census import UNANNOTATED, Entry, describe, find_duplicates
+from cotea_core.data.fingerprints import appearance_key, appearance_of, fingerprints_of
 from cotea_core.data.images import Size, is_deep, load_samples, load_sizes, read_file
+from cotea_core.data.near_copies import group_copies
 from cotea_core.data.prepared import PreparedWriter
 from cotea_core.data.problems import Problems, problem_at, quoted
 from cotea_core.data.range_fitting import (
@@ -35,6 +38,8 @@ BATCH_SIZE = 32
 _SMALLEST_BATCH = 4
 _BATCH_PIXELS = BATCH_SIZE * 512 * 512
 _HASHING_SHARE = 0.05
+_FINGERPRINT_SHARE = 0.1
+_FINGERPRINT_BATCH = 256
 _GLANCE = (16, 16)
 # Fewer deep images than this share of a domain are strays, such as a few 16-bit photos.
 _LEAST_DEEP_SHARE = 0.02
@@ -82,6 +87,7 @@ def scan_data(
     writer: PreparedWriter | None = None,
     image_pixels: int = 1,
     preview: Preview | None = None,
+    cache: TrunkCache | None = None,
 ) -> Scan:
     """Hashes every file, fixes the splits, and decodes in order of content for `consumer`.
 
@@ -91,7 +97,7 @@ def scan_data(
     batch_size = min(max(_BATCH_PIXELS // image_pixels, _SMALLEST_BATCH, threads), BATCH_SIZE)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="decode")
     try:
-        scanner = _Scanner(spec, access, pool, threads, batch_size, progress)
+        scanner = _Scanner(spec, access, pool, threads, batch_size, progress, cache)
         return scanner.run(consumer, writer, preview)
     finally:
         pool.shutdown(cancel_futures=True)
@@ -118,7 +124,10 @@ class _Scanner:
         threads: int,
         batch_size: int,
         progress: Callable[[float], None],
+        cache: TrunkCache | None,
     ) -> None:
+        self._cache = cache
+        self._appearances: dict[bytes, bytes] = {}
         self._spec = spec
         self._pool = pool
         self._threads = threads
@@ -140,8 +149,10 @@ class _Scanner:
         self, consumer: Consumer, writer: PreparedWriter | None, preview: Preview | None
     ) -> Scan:
         entries = {split: self._gather(split, consumer) for split in self._survey.listings}
+        for split, each in entries.items():
+            self._look_at(split, each)
         if self._spec.source.test is None and (source := entries.get("source_train")) is not None:
-            held_out = self._annotator.hold_out(source, self._spec.seed)
+            held_out = self._hold_out(source)
             entries["source_train"] = [entry for entry in source if entry.digest not in held_out]
             entries["source_test"] = [entry for entry in source if entry.digest in held_out]
         self._fit_ranges(entries)
@@ -162,8 +173,10 @@ class _Scanner:
         if writer and not self._problems:
             for split, each in entries.items():
                 self._write(split, each, writer)
+            writer.write_fingerprints(self._fingerprints(entries["source_train"]))
+        summary = self._summarise(entries)
         self._progress(1.0)
-        return Scan(self._summarise(entries), self._problems, self._skipped)
+        return Scan(summary, self._problems, self._skipped)
 
     @property
     def _is_doomed(self) -> bool:
@@ -208,6 +221,47 @@ class _Scanner:
             self._advance(0)
             measured += [values] if values else []
         return measured
+
+    def _look_at(self, split: SplitName, entries: list[Entry]) -> None:
+        """Notes each image's appearance, from the cache if that has it."""
+        area = self._survey.listings[split].area
+
+        def look_at(entry: Entry) -> np.ndarray | None:
+            with suppress(CoteaError):  # Decoding will report it.
+                return np.frombuffer(appearance_of(_read_unchanged(area, entry)), np.uint8)
+            return None
+
+        for batch in _batches(entries, _FINGERPRINT_BATCH):
+            by_key = {appearance_key(entry.digest): entry for entry in batch}
+            known = self._cache.get(by_key) if self._cache else {}
+            missing = {key: entry for key, entry in by_key.items() if key not in known}
+            new = {}
+            for key, row in zip(missing, self._pool.map(look_at, missing.values()), strict=True):
+                self._advance(0)
+                if row is not None:
+                    new[key] = row
+            if self._cache and new:
+                self._cache.put(new)
+            for key, row in (known | new).items():
+                self._appearances[by_key[key].digest] = row.tobytes()
+            self._advance(_FINGERPRINT_SHARE * len(batch))
+
+    def _fingerprints(self, entries: list[Entry]) -> np.ndarray:
+        return fingerprints_of(
+            (self._appearances.get(entry.digest), entry.digest, entry.name) for entry in entries
+        )
+
+    def _hold_out(self, source: list[Entry]) -> set[bytes]:
+        """Near copies stay on one side, unless no group of them can be spared."""
+        firsts = group_copies(self._fingerprints(source), partial(self._advance, 0))
+        grouped = [
+            entry._replace(digest=source[first].digest)
+            for entry, first in zip(source, firsts, strict=True)
+        ]
+        chosen = self._annotator.hold_out(grouped, self._spec.seed)
+        pairs = zip(source, grouped, strict=True)
+        held_out = {entry.digest for entry, group in pairs if group.digest in chosen}
+        return held_out or self._annotator.hold_out(source, self._spec.seed)
 
     def _readable_files(self, split: SplitName, entries: list[Entry]) -> Iterator[bytes]:
         area = self._survey.listings[split].area
@@ -295,7 +349,7 @@ class _Scanner:
                     self._note_unreadable(origin, entry.name, error)
             if deliver and not self._is_doomed:
                 request.receive(images)
-            self._advance((1 - hashing - writing) * len(batch))
+            self._advance((1 - hashing - _FINGERPRINT_SHARE - writing) * len(batch))
         return readable
 
     def _write(self, split: SplitName, entries: list[Entry], writer: PreparedWriter) -> None:
@@ -356,6 +410,7 @@ class _Scanner:
         for split, faults in skipped.items():
             names = quoted(sorted(fault.file for fault in faults), 5)
             warnings.append(f"{field_of(split)}: Unreadable images were left out: {names}.")
+        fingerprints = {split: self._fingerprints(each) for split, each in entries.items()}
         summary = describe(
             entries,
             self._annotator.classes,
@@ -363,6 +418,7 @@ class _Scanner:
             unit=self._annotator.unit,
             skipped={split: len(faults) for split, faults in skipped.items()},
             held_out=self._spec.source.test is None,
+            duplicates=list(find_duplicates(entries, fingerprints, partial(self._advance, 0))),
             warnings=warnings,
         )
         return summary.model_copy(update={"value_ranges": self._ranges})

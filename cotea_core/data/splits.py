@@ -25,20 +25,28 @@ def field_of(split: SplitName) -> str:
 def choose_held_out(images: Iterable[tuple[bytes, Hashable]], seed: int) -> set[bytes]:
     """Which contents to hold out, from each image's content hash and class.
 
-    Identical files go together, even where their labels differ.
+    Images with one hash go together, even where their labels differ.
     """
     copies: defaultdict[bytes, list[Hashable]] = defaultdict(list)
     for digest, label in images:
         copies[digest].append(label)
     sizes = Counter(label for labels in copies.values() for label in labels)
     room = {label: _room(size) for label, size in sizes.items()}
-    held_out = set()
-    for digest in _shuffled(copies, seed):
-        needed = Counter(copies[digest])
-        if all(count <= room[label] for label, count in needed.items()):
-            held_out.add(digest)
-            for label, count in needed.items():
-                room[label] -= count
+    held_out: set[bytes] = set()
+    taken: Counter[Hashable] = Counter()
+    order = _shuffled(copies, seed)
+    # A small class may have no group of copies that fits. It can then spare up to half.
+    for is_second_try in (False, True):
+        for digest in order:
+            if digest in held_out or (is_second_try and all(map(taken.get, copies[digest]))):
+                continue
+            needed = Counter(copies[digest])
+            if all(
+                taken[label] + count <= (sizes[label] // 2 if is_second_try else room[label])
+                for label, count in needed.items()
+            ):
+                held_out.add(digest)
+                taken.update(needed)
     return held_out
 
 
@@ -51,7 +59,8 @@ def choose_held_out_scenes(images: Sequence[tuple[bytes, Sequence[int]]], seed: 
     left = Counter(label for classes in shown.values() for label in classes)
     room, held_out = _room(len(images)), set()
     for digest in _shuffled(shown, seed):
-        if copies[digest] <= room and min((left[each] for each in shown[digest]), default=0) > 1:
+        fits = copies[digest] <= (room if held_out else max(room, len(images) // 2))
+        if fits and min((left[each] for each in shown[digest]), default=0) > 1:
             held_out.add(digest)
             room -= copies[digest]
             left.subtract(shown[digest])

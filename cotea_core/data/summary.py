@@ -24,7 +24,7 @@ class SplitSummary(BaseModel, frozen=True):
 
 
 class Duplicates(BaseModel, frozen=True):
-    """Test images that are byte for byte also training images."""
+    """Test images that are also training images, or near copies of them."""
 
     train: SplitName
     test: SplitName

@@ -15,6 +15,7 @@ FORMAT_VERSION = 3
 INFO_FILE = "bundle.json"
 WEIGHTS_FILE = "model.safetensors"
 SCALES_FILE = "int8.safetensors"
+FINGERPRINTS_FILE = "fingerprints.bin"
 
 Precision = Literal["int8", "bf16", "fp32"]
 

@@ -7,9 +7,9 @@ import zlib
 from pathlib import Path, PurePosixPath
 
 from cotea_core.errors import CoteaError
-from cotea_core.inference.bundle_info import INFO_FILE, SCALES_FILE, WEIGHTS_FILE
+from cotea_core.inference.bundle_info import FINGERPRINTS_FILE, INFO_FILE, SCALES_FILE, WEIGHTS_FILE
 
-_MOST_BYTES = {INFO_FILE: 2**23, WEIGHTS_FILE: 2**33, SCALES_FILE: 2**27}
+_MOST_BYTES = {INFO_FILE: 2**23, WEIGHTS_FILE: 2**33, SCALES_FILE: 2**27, FINGERPRINTS_FILE: 2**24}
 # Weights hardly compress, so a file that swells far more than this holds something else.
 _MOST_SWELLING = 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
@@ -19,7 +19,7 @@ def pack_bundle(folder: Path, archive: Path) -> None:
     """The same bundle always gives the same bytes."""
     with zipfile.ZipFile(archive, "w") as packed:
         for name in _MOST_BYTES:
-            if (file := folder / name).exists() or name != SCALES_FILE:
+            if (file := folder / name).exists() or name in (INFO_FILE, WEIGHTS_FILE):
                 member = zipfile.ZipInfo(name)
                 member.file_size, member.external_attr = file.stat().st_size, 0o644 << 16
                 with file.open("rb") as source, packed.open(member, "w") as target:
@@ -43,6 +43,15 @@ def extract_bundle(archive: Path, folder: Path) -> None:
         if isinstance(error, OSError) and error.errno != errno.EINVAL:
             raise
         raise invalid_bundle("It is not a zip, or it is damaged or cut short.") from error
+
+
+def read_fingerprints(bundle: Path) -> bytes:
+    """From a folder, or a zip that `extract_bundle` accepts. Empty for a bundle without any."""
+    if bundle.is_dir():
+        return file.read_bytes() if (file := bundle / FINGERPRINTS_FILE).exists() else b""
+    with zipfile.ZipFile(bundle) as packed:
+        member = _members(packed).get(FINGERPRINTS_FILE)
+        return packed.read(member) if member else b""
 
 
 def invalid_bundle(cause: str) -> CoteaError:

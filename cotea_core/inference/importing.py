@@ -16,6 +16,7 @@ from cotea_core.data.limits import MAX_CLASSES, MAX_MASK_CLASSES
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import Bundle, Layers, weights_digest
 from cotea_core.inference.bundle_info import (
+    FINGERPRINTS_FILE,
     INFO_FILE,
     SCALES_FILE,
     WEIGHTS_FILE,
@@ -36,7 +37,7 @@ def unpack_bundle(archive: Path, folder: Path) -> BundleInfo:
         with _blaming_the_bundle("Its network does not run."):
             _try_out(Bundle(folder, torch.device("cpu")))
     except BaseException:
-        for name in (INFO_FILE, SCALES_FILE, WEIGHTS_FILE):
+        for name in (INFO_FILE, SCALES_FILE, WEIGHTS_FILE, FINGERPRINTS_FILE):
             (folder / name).unlink(missing_ok=True)
         raise
     return info

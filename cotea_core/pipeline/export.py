@@ -8,7 +8,7 @@ import numpy as np
 from cotea_core.data.splits import SplitName
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import Layers, load_layers, write_bundle
-from cotea_core.inference.bundle_info import read_bundle_info
+from cotea_core.inference.bundle_info import FINGERPRINTS_FILE, read_bundle_info
 from cotea_core.inference.runtimes import exact_runtime
 from cotea_core.pipeline.candidate import Candidate
 from cotea_core.pipeline.encoders import open_cache
@@ -54,6 +54,7 @@ def export(stage: Stage) -> None:
             "estimated_target": report.verdict.estimated_target,
         },
     )
+    (bundle / FINGERPRINTS_FILE).write_bytes(stage.prepared.data.fingerprints())
     load_layers(bundle, read_bundle_info(bundle))
     (stage.output / REPORT_FILE).write_text(report.model_dump_json(), encoding="utf-8")
 

@@ -91,3 +91,13 @@ def test_an_empty_class_folder_is_named(tmp_path):
     (tmp_path / "source/fox").mkdir(parents=True)
     [warning] = dry_run_warnings(tmp_path, {"cat": 5, "dog": 5})
     assert "no images were left out: 'source/fox'" in warning
+
+
+def test_a_class_with_one_image_is_named(tmp_path):
+    [warning] = dry_run_warnings(tmp_path, {"cat": 5, "dog": 5, "fox": 1})
+    assert "too few images to be learnt and scored reliably: 'fox' (1 image)" in warning
+
+
+def test_strong_imbalance_is_named(tmp_path):
+    [warning] = dry_run_warnings(tmp_path, {"good": 100, "scratched": 30, "cracked": 5})
+    assert "imbalanced: 'good' has 100 images and 'cracked' has 5" in warning

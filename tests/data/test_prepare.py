@@ -174,7 +174,7 @@ def test_duplicates_are_counted_and_reported(root):
     [found] = summary.duplicates
     assert (found.train, found.test) == ("target_train", "target_test")
     assert (found.images, found.examples) == (1, ["test/Dog/leak.png"])
-    leak, disputed = summary.warnings
+    leak, disputed, _too_few, _imbalance = summary.warnings
     assert "1 of its 4 images" in leak
     assert "source/dog/fox.png = source/fox/0.png" in disputed
 

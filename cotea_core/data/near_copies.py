@@ -1,0 +1,130 @@
+"""Which images are one picture in another format, size, brightness or orientation."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from cotea_core.data.fingerprints import SIDE
+
+# Distances run from 0 for one picture to 1 for unrelated ones.
+_FURTHEST = 0.38
+# The limit falls with the square of the distance to this many neighbours, so that images which
+# merely look like many others, as digits and solar cells do, are not taken for copies.
+_CROWD = 32
+_ROUNDING = 0.01
+_MOST_TINT_CHANGE = 16
+_LARGEST_GROUP = 2 * _CROWD
+_BUCKET = 512
+_TREES = 8
+_CHUNK = 4096
+_SKETCH = 32
+
+Tick = Callable[[], None]
+
+
+def group_copies(fingerprints: np.ndarray, tick: Tick) -> list[int]:
+    """For each image, the row of the first one in its group of copies."""
+    first = list(range(len(fingerprints)))
+    members = {row: [row] for row in first}
+
+    def join(row: int, other: int, limit: float) -> None:
+        low, high = sorted((first[row], first[other]))
+        if low != high and len(members[low]) + len(members[high]) <= limit:
+            for member in members[high]:
+                first[member] = low
+            members[low] += members.pop(high)
+
+    # A limit keeps the frames of a slow video from joining up, each to the next.
+    for field, limit in (("content", np.inf), ("photo", _LARGEST_GROUP)):
+        seen: dict[int, int] = {}
+        for row, key in enumerate(fingerprints[field].tolist()):
+            if key:
+                join(row, seen.setdefault(key, row), limit)
+    _, rows = np.unique(fingerprints["content"], return_index=True)
+    for row, other in rows[_alike_pairs(fingerprints[rows], tick)].tolist():
+        join(row, other, _LARGEST_GROUP)
+    return first
+
+
+def find_copies(new: np.ndarray, known: np.ndarray, tick: Tick) -> np.ndarray:
+    """Whether each of the `new` fingerprints is that of a copy of a `known` image."""
+    if not (len(new) and len(known)):
+        return np.zeros(len(new), bool)
+    both = np.concatenate([new, known])
+    contents, rows = np.unique(both["content"], return_index=True)
+    pairs = contents[_alike_pairs(both[rows], tick)]
+    copied = [known["content"], pairs[np.isin(pairs, known["content"])[:, ::-1]]]
+    of_known_photo = (new["photo"] != 0) & np.isin(new["photo"], known["photo"])
+    return np.asarray(np.isin(new["content"], np.concatenate(copied)) | of_known_photo)
+
+
+def _alike_pairs(fingerprints: np.ndarray, tick: Tick) -> np.ndarray:
+    """Pairs of rows, the closest first. Only the images in one bucket are compared."""
+    limits = np.ones(len(fingerprints))
+    found: dict[tuple[int, int], float] = {}
+    for rows in _buckets(fingerprints):
+        tick()
+        distances = _distances(fingerprints[rows])
+        rank = min(_CROWD, len(rows) - 1, len(rows) // 2 + 1)
+        crowd = np.partition(distances, rank)[:, rank]
+        limits[rows] = np.minimum(limits[rows], _FURTHEST * crowd**2 - _ROUNDING)
+        first, second = np.nonzero(np.triu(distances < limits[rows], 1))
+        pairs = zip(rows[first].tolist(), rows[second].tolist(), strict=True)
+        found.update(zip(pairs, distances[first, second].tolist(), strict=True))
+    tints = fingerprints["tint"].astype(np.int16)
+    kept = [
+        pair
+        for pair, distance in sorted(found.items(), key=lambda item: item[::-1])
+        if distance < min(limits[pair[0]], limits[pair[1]])
+        and np.abs(tints[pair[0]] - tints[pair[1]]).max() <= _MOST_TINT_CHANGE
+    ]
+    return np.array(kept, np.intp).reshape(-1, 2)
+
+
+def _buckets(fingerprints: np.ndarray) -> Iterator[np.ndarray]:
+    """The leaves of random projection trees: small sets of rows, in which copies tend to meet."""
+    count = len(fingerprints)
+    if count <= 4 * _BUCKET:  # Comparing all of them costs less than the trees would.
+        yield from [np.arange(count)] if count else []
+        return
+    rng = np.random.default_rng(0)
+    directions = rng.standard_normal((SIDE**2 // 4, _SKETCH), np.float32)
+    sketches = np.empty((count, _SKETCH), np.float32)
+    for start in range(0, count, _CHUNK):
+        # The even frequencies are the same in a flipped image, and this sum in a turned one.
+        even = _unit_signs(fingerprints[start : start + _CHUNK])[:, ::2, ::2]
+        sketches[start : start + _CHUNK] = (even + even.swapaxes(1, 2)).reshape(
+            len(even), -1
+        ) @ directions
+    waiting = [np.arange(count)] * _TREES
+    while waiting:
+        if len(rows := waiting.pop()) <= _BUCKET:
+            yield np.sort(rows)
+        else:
+            heights = sketches[rows] @ rng.standard_normal(_SKETCH, np.float32)
+            waiting += np.array_split(rows[np.argsort(heights, kind="stable")], 2)
+
+
+def _distances(fingerprints: np.ndarray) -> np.ndarray:
+    """One minus the cosine of each pair, in the best of the eight ways to flip and turn one."""
+    signs = _unit_signs(fingerprints)
+    best = np.zeros((len(signs), len(signs)), np.float32)
+    for other in (signs, signs.swapaxes(1, 2)):
+        # A flip changes the signs of the odd frequencies along its axis.
+        even, odd_across, odd_down, odd = (
+            signs[:, down::2, across::2].reshape(len(signs), -1)
+            @ other[:, down::2, across::2].reshape(len(signs), -1).T
+            for down, across in np.ndindex(2, 2)
+        )
+        np.maximum(best, even + odd + np.abs(odd_across + odd_down), out=best)
+        np.maximum(best, even - odd + np.abs(odd_across - odd_down), out=best)
+    # Rounding makes the distances among equal fingerprints all zero.
+    return np.asarray((1 - best).round(3).clip(0))
+
+
+def _unit_signs(fingerprints: np.ndarray) -> np.ndarray:
+    """Each fingerprint's signs as a square of length 1, or of zeros for a flat image."""
+    bits = np.unpackbits(fingerprints["signs"], axis=2).view(np.int8)
+    signs = (bits[:, 0] - bits[:, 1]).astype(np.float32)
+    signs /= np.linalg.norm(signs, axis=1, keepdims=True).clip(1)
+    return np.asarray(signs.reshape(-1, SIDE, SIDE))
