@@ -31,7 +31,7 @@ buildah run "$@" "$name" -- bash -euxc '
     cotea serve --port "$port" &
     trap "kill $!; wait" EXIT
     for _ in {1..120}; do cotea jobs 2>/dev/null && break || sleep 1; done
-    cotea submit /data/job.json
-    cotea predict /data/optdigits/test/7
+    cotea submit /data/job.json --steps 150
+    cotea predict /data/optdigits/test/0/0000.png
 '
 echo "The image built, trained a model and served it."

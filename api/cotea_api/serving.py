@@ -93,11 +93,18 @@ class Serving(Admission):
 
         try:
             with self._backend.store.hold(key) as bundle:
-                predictor = Predictor(bundle)
+                predictor = Predictor(bundle, device=self._backend.settings.serving_device)
         except CoteaError as error:
+            if error.code == "out_of_memory":
+                raise
             raise ApiError(500, error.code, error.message) from error
         predictor.warm_up()
-        log.info("Loaded a %s in %s", predictor.info.backbone, predictor.precision)
+        log.info(
+            "Loaded a %s in %s, on %s",
+            predictor.info.backbone,
+            predictor.precision,
+            predictor.device,
+        )
         return LoadedModel(predictor, self._images, self._network)
 
 

@@ -10,10 +10,11 @@ from typing import TypeVar
 
 import numpy as np
 import PIL.Image
+import torch
 
 from cotea_core.data.images import Decoded, Size, load_image
 from cotea_core.errors import CoteaError
-from cotea_core.hardware import best_device, use_threads
+from cotea_core.hardware import DeviceChoice, best_device, explaining_out_of_memory, use_threads
 from cotea_core.inference.bundle import Bundle
 from cotea_core.inference.bundle_info import INFO_FILE, Precision
 from cotea_core.inference.importing import unpack_checked
@@ -25,13 +26,21 @@ Image = bytes | Path | str
 Answer = Prediction | MaskPrediction
 Item = TypeVar("Item")
 
+_explaining_out_of_memory = explaining_out_of_memory(
+    "Predicting", "use a smaller model or another device"
+)
+
 
 class Predictor:
     """A model from a bundle's folder or zip. Threads may share it."""
 
-    def __init__(self, bundle: Path | str, threads: int | None = None) -> None:
+    @_explaining_out_of_memory
+    def __init__(
+        self, bundle: Path | str, threads: int | None = None, device: DeviceChoice = "auto"
+    ) -> None:
         use_threads(threads)
-        self._bundle = _load(Path(bundle))
+        self.device = best_device(device)
+        self._bundle = _load(Path(bundle), self.device)
         self.info = self._bundle.info
         self.batch_size = self._bundle.batch_size
 
@@ -56,6 +65,7 @@ class Predictor:
     def decode(self, image: Image) -> Decoded:
         return self._load_image(image, self.info.architecture.input_size)
 
+    @_explaining_out_of_memory
     def outputs(self, images: Sequence[Decoded]) -> np.ndarray:
         """What the task keeps of each image's logits."""
         return self._bundle.outputs(np.stack([each.pixels for each in images]))
@@ -71,6 +81,7 @@ class Predictor:
             )
         return answer
 
+    @_explaining_out_of_memory
     def warm_up(self) -> None:
         """Compiles now what the first calls would otherwise wait for."""
         self._bundle.warm_up()
@@ -80,15 +91,15 @@ class Predictor:
         return load_image(source, size, self.info.value_ranges)
 
 
-def _load(bundle: Path) -> Bundle:
+def _load(bundle: Path, device: torch.device) -> Bundle:
     if (bundle / INFO_FILE).is_file():
-        return Bundle(bundle, best_device())
+        return Bundle(bundle, device)
     if not bundle.is_file():
         message = f"{bundle.name!r} is neither a bundle's zip nor a folder with {INFO_FILE}."
         raise CoteaError("invalid_bundle", message)
     with TemporaryDirectory() as folder:
         unpack_checked(bundle, Path(folder))
-        return Bundle(Path(folder), best_device())
+        return Bundle(Path(folder), device)
 
 
 def _groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -22,6 +22,7 @@ from cotea_core.errors import CoteaError, Problem
 from cotea_core.evaluation.measurement import Measurement
 from cotea_core.evaluation.metrics import METRICS
 from cotea_core.evaluation.scores import summarise
+from cotea_core.hardware import explaining_out_of_memory
 from cotea_core.inference.predictions import MaskPrediction, Prediction
 from cotea_core.inference.predictor import Predictor
 from cotea_core.scoring.prediction_files import open_prediction_files
@@ -44,6 +45,7 @@ class _Output(NamedTuple):
     image: Decoded
 
 
+@explaining_out_of_memory("Scoring", "score fewer or smaller images")
 def score_model(
     bundle: Path | str,
     manifest: Manifest,
@@ -58,6 +60,8 @@ def score_model(
     """
     progress, threads = Progress(monitor), threads or available_cores()
     predictor = Predictor(bundle, threads)
+    if monitor:
+        monitor.device_chosen(predictor.device.type)
     tick = partial(progress.advance, 0)
     data = read_for_model(manifest, predictor.info, access or DataAccess(), tick)
     Path(folder).mkdir(parents=True, exist_ok=True)
