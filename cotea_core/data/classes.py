@@ -200,7 +200,8 @@ def _misspelt_in_source(labels: Mapping[str, _Labels], finder: ClassFinder) -> d
     for label, record in tests[0].items():
         if finder.candidates(label) or not all(label in test for test in tests):
             continue
-        if (near := finder.spellings.nearest(label)) in finder.origins and near not in used:
+        near = finder.spellings.nearest(label)
+        if near and near in finder.origins and near not in used:
             cause = (
                 f"The class {near!r} seems to be misspelt: both test sets have "
                 f"{_placed(label, record)} instead. Spell them alike."

@@ -38,7 +38,7 @@ def appearance_of(content: bytes) -> bytes:
     floor = max(_NOISE * float(grey.std()), 0.5)
     signs = np.packbits([frequencies > floor, frequencies < -floor], axis=1)
     colour = pixels.mean((0, 1)) + 1
-    return signs.tobytes() + (255 * colour / colour.sum()).astype(np.uint8).tobytes()
+    return signs.tobytes() + bytes((255 * colour / colour.sum()).astype(np.uint8))
 
 
 def appearance_key(digest: bytes) -> bytes:

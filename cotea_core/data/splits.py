@@ -57,7 +57,8 @@ def choose_held_out_scenes(images: Sequence[tuple[bytes, Sequence[int]]], seed: 
     for digest, classes in images:
         shown[digest].update(classes)
     left = Counter(label for classes in shown.values() for label in classes)
-    room, held_out = _room(len(images)), set()
+    room = _room(len(images))
+    held_out: set[bytes] = set()
     for digest in _shuffled(shown, seed):
         fits = copies[digest] <= (room if held_out else max(room, len(images) // 2))
         if fits and min((left[each] for each in shown[digest]), default=0) > 1:

@@ -25,6 +25,7 @@ from cotea_core.evaluation.scores import summarise
 from cotea_core.hardware import explaining_out_of_memory
 from cotea_core.inference.predictions import MaskPrediction, Prediction
 from cotea_core.inference.predictor import Predictor
+from cotea_core.scoring.overlap import overlap_warnings
 from cotea_core.scoring.prediction_files import open_prediction_files
 from cotea_core.stages import Monitor
 from cotea_core.tasks.answers import ANSWERS
@@ -66,18 +67,23 @@ def score_model(
     data = read_for_model(manifest, predictor.info, access or DataAccess(), tick)
     Path(folder).mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder) as scratch:
-        scoring = _score(predictor, data, Path(scratch), progress, threads)
+        scoring = _score(Path(bundle), predictor, data, Path(scratch), progress, threads)
         for file in list(Path(scratch).iterdir()):
             file.replace(Path(folder, file.name))
     return scoring
 
 
 def _score(
-    predictor: Predictor, data: ModelData, folder: Path, progress: Progress, threads: int
+    bundle: Path,
+    predictor: Predictor,
+    data: ModelData,
+    folder: Path,
+    progress: Progress,
+    threads: int,
 ) -> Scoring:
     task, classes = predictor.info.task, predictor.info.classes
     answers, tally = ANSWERS[task], METRICS[task](len(classes))
-    unreadable, first_fault = 0, None
+    unreadable, first_fault, scored = 0, None, []
     with open_prediction_files(folder, task, classes) as files:
         for row, output in enumerate(_outputs(predictor, data, threads)):
             progress.advance(row / len(data.names))
@@ -91,11 +97,13 @@ def _score(
                 continue
             answer, label = answers.decode(output.kept, classes, output.image.size), None
             if (truth := data.truth(row)) is not None:
+                scored.append(row)
                 tally.add(truth, _predicted(answer, classes))
                 label = None if truth.ndim else classes[int(truth)]
             files.add(name, answer, label)
 
-    warnings = list(data.warnings)
+    tick = partial(progress.advance, 1)
+    warnings = data.warnings + overlap_warnings(bundle, data, scored, threads, tick)
     if first_fault is not None:
         example = f"{first_fault.file!r}: {first_fault.message}"
         if unreadable == len(data.names):

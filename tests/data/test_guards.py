@@ -111,11 +111,16 @@ def test_a_file_that_is_no_manifest_is_never_quoted(root, name, task):
         assert "hunter2" not in result.model_dump_json(), options
 
 
-def test_a_file_that_lists_no_classes_is_not_quoted(root):
+@pytest.mark.parametrize("name", ["classes.json", "labels.txt", "classes.txt"])
+def test_a_file_that_lists_no_classes_is_not_quoted(root, name):
     write_pictures(root, ["set/images/a.png", "set/masks/a.png"])
-    write(root, {"classes.json": '[{"token": "hunter2"}]'})
+    if name == "classes.txt":
+        write(root, {"passwords": "hunter2\nswordfish\n"})
+        (root / name).symlink_to("passwords")
+    else:
+        write(root, {name: '[{"token": "hunter2"}]' if "json" in name else "A=hunter2\nB=b\n"})
     answer = validate_job(job("set", "set", task="segmentation"), shared(root), 1).model_dump_json()
-    assert "classes.json" in answer
+    assert name in answer
     assert "hunter2" not in answer
 
 

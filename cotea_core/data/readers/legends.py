@@ -1,6 +1,7 @@
 """Finding what a manifest's mask values mean."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ _FILES = (
     "id2label.json",
 )
 _LEVELS_UP = 3
+_SETTING_OR_KEY = re.compile(r"\w=|://|-----|[A-Za-z0-9+/]{40}")
 _VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled", "unknown"})
 
 
@@ -48,7 +50,7 @@ def _own_legend(records: Sequence[Record], reading: Reading) -> Legend | None:
         # A file outside the given folder could belong to other data.
         is_own = _is_inside(name, posixpath.dirname(given) if given == manifest else given)
         try:
-            legend = legend_of(read_rows(name, reading), name, renamable=True)
+            legend = legend_of(_screened_rows(name, reading), name, renamable=True)
         except CoteaError as error:
             if is_own and not reading.classes:
                 raise
@@ -60,6 +62,19 @@ def _own_legend(records: Sequence[Record], reading: Reading) -> Legend | None:
                 reading.warnings.append(f"The classes were named from {name}.")
             return legend
     return cityscapes or reading.legend
+
+
+def _screened_rows(name: str, reading: Reading) -> list[Row]:
+    """Answers quote class names, so a shared folder's other files must not pass for them."""
+    area = reading.area
+    if not area.is_shared:
+        return read_rows(name, reading)
+    if area.locate(name).name in _FILES:
+        rows = read_rows(name, reading)
+        if not any(_SETTING_OR_KEY.search(row.name) for row in rows):
+            return rows
+    cause = "It holds more than class names, or links to another file. List the job's `classes`."
+    raise error_at("invalid_row", cause, name)
 
 
 def legend_of(rows: Iterable[Row], title: str, *, renamable: bool) -> Legend:
