@@ -10,10 +10,11 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 
 from cotea_api.errors import ApiError
-from cotea_api.loaded_model import Result
+from cotea_api.loaded_model import LoadedModel, Result
 from cotea_api.metrics import Metrics
 from cotea_api.serving import Serving
 from cotea_core.errors import CoteaError, Problem
+from cotea_jobs.models import StoredModel
 from cotea_jobs.views import DEFAULT_ALIAS, ErrorView, Failure, Predictions
 
 router = APIRouter(tags=["predict"])
@@ -58,11 +59,21 @@ async def predict(
         answer = on_failure.enter_context(SpooledTemporaryFile(_IN_MEMORY))
         answer.write(f'{{"model":"{stored.id}","predictions":['.encode())
         async with _uploads(request) as uploads:
-            results = (await serving.load(stored)).predict([each.file for each in uploads], overlay)
+            results = (await _load(serving, stored)).predict(
+                [each.file for each in uploads], overlay
+            )
             await _write(results, uploads, answer, request.app.state.metrics)
         answer.write(b"]}")
         on_failure.pop_all()
     return _respond(answer)
+
+
+async def _load(serving: Serving, model: StoredModel) -> LoadedModel:
+    try:
+        return await serving.load(model)
+    except Exception:
+        await serving.find(model.id)  # If it was deleted meanwhile, this says so.
+        raise
 
 
 async def _write(
