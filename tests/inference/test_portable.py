@@ -107,6 +107,7 @@ def test_a_zipped_folder_of_format_1_opens_and_only_its_own_files_are_taken(trai
     def as_it_was(files, info):
         files["../../notes.txt"] = b"text"
         files.pop("int8.safetensors", None)
+        del files["fingerprints.bin"]
         info["format_version"] = 1
         del info["served"], info["architecture"]["grid"]
 
