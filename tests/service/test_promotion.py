@@ -1,13 +1,17 @@
 """What keeps a bad model from callers, and how its scores are shown."""
 
+import json
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from cotea_cli.wording import scores_of
+from cotea_jobs.models import inspect_bundle
 from cotea_jobs.views import Headline
 from tests.service.calls import PNG, refusal
 from tests.service.rows import succeeded_job
+from tests.service.test_released_home import HOMES
 
 
 def test_a_rejected_model_never_becomes_the_default_by_itself(serve, backend):
@@ -21,6 +25,16 @@ def test_a_rejected_model_never_becomes_the_default_by_itself(serve, backend):
     assert f"{job.model} was rejected" in answer.json()["error"]["message"]
     later = succeeded_job(backend, decision="check").model
     assert http.get("/models/default").json()["id"] == later
+
+
+def test_a_bundle_keeps_its_null_scores_and_its_rejection_beside_a_bad_field(tmp_path):
+    with tarfile.open(HOMES) as archive:
+        info = json.load(archive.extractfile(next(m for m in archive if "bundle.json" in m.name)))
+    scores = {"source": 90, "target": None, "expanded": None}
+    info["provenance"] |= {"decision": "reject", "scores": scores, "estimated_target": "high"}
+    (tmp_path / "bundle.json").write_text(json.dumps(info))
+    model = inspect_bundle(tmp_path)
+    assert (model.decision, dict(model.scores), model.estimated_target) == ("reject", scores, None)
 
 
 def test_only_force_points_an_alias_to_a_rejected_model(serve, backend):

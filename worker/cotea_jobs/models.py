@@ -70,7 +70,7 @@ def inspect_bundle(folder: Path) -> ModelInfo:
         # Anyone may have written it, and one bad field must not hide a rejection.
         with suppress(ValidationError):
             valid = Headline.model_validate({field: info.provenance[field]})
-            headline |= valid.model_dump(exclude_none=True)
+            headline |= {name: value for name, value in valid if value is not None}
     return ModelInfo(
         **headline,
         precision=info.served.precision,
