@@ -61,6 +61,8 @@ def show_validation(terminal: Terminal, result: Validation) -> None:
     notes = [*summary.warnings, *(f"{each.field}: {each.message}" for each in result.skipped)]
     if summary.source_test_held_out:
         notes.append("source.test is held out of source.train.")
+    if scaling := summary.value_ranges and summary.value_ranges.describe():
+        notes.append(scaling)
     for note in notes:
         terminal.say(f"note: {note}", "yellow")
     for problem in result.problems:

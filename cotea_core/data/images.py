@@ -37,6 +37,7 @@ _SIDEWAYS = {_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)}
 _PNG_ORIENTATION = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
 # How TIFF, PNM and JPEG 2000 files start. Of the other formats, only PNG can be deep.
 _MAYBE_DEEP = (b"II", b"MM", b"P", b"\xff\x4f", b"\0\0\0\x0cjP")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 _PNG_BIT_DEPTH = slice(24, 25)
 
 # Pillow warns of a bomb below our own limit. A warning filter would not be safe across threads.
@@ -160,6 +161,12 @@ def opened(content: bytes) -> Iterator[ImageFile.ImageFile]:
             f"The image has more than {limits.MAX_IMAGE_PIXELS:,} pixels. Scale it down.",
         ) from None
     except UnidentifiedImageError:
+        is_heic = content[4:8] == b"ftyp" and any(each in content[8:64] for each in _HEIC_BRANDS)
+        if is_heic and "HEIF" not in _readable_formats():
+            raise _unreadable(
+                "HEIC needs cotea's extra `heic`. Run `pip install '.[heic]'` in cotea's "
+                "repository, or convert the image to JPEG."
+            ) from None
         formats = ", ".join(_readable_formats())
         raise _unreadable(
             f"Not an image, or its header is damaged. Use one of {formats}."
@@ -185,7 +192,7 @@ def turn_upright(image: Image.Image) -> Image.Transpose | None:
 def _readable_formats() -> tuple[str, ...]:
     Image.init()
     with suppress(ImportError):
-        import_module("pi_heif").register_heif_opener(thumbnails=False, depth_images=False)
+        import_module("pillow_heif").register_heif_opener(thumbnails=False, depth_images=False)
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 

@@ -50,6 +50,9 @@ class Served(BaseModel, frozen=True):
     agreement: float | None = Field(None, description="With fp32, in percent. Null for fp32.")
     summary: str = Field("Served in fp32.", description="The same in words, with the reason.")
     trials: list[Trial] = Field([], description="Any machine uses one that passed, or else fp32.")
+    changed_test_images: int = Field(
+        0, description="Those scored in training's precision, since their files changed in the job."
+    )
 
 
 class _Versioned(BaseModel, frozen=True):

@@ -10,6 +10,7 @@ import torch
 
 from cotea_core.data.cache import TrunkCache
 from cotea_core.data.splits import SplitName
+from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import HalvesScales, Layers
 from cotea_core.inference.bundle_info import Runtime
 from cotea_core.inference.close_calls import close_calls
@@ -23,6 +24,10 @@ from cotea_core.training.progress import Progress
 
 Sample = dict[SplitName, Sequence[int]]
 """Some rows of some splits."""
+
+
+class ImageChanged(Exception):
+    """A file is no longer the one that `prepare` read."""
 
 
 @dataclass
@@ -56,21 +61,27 @@ class Candidate:
             for start in range(0, len(some), step):
                 progress.advance(done / total)
                 rows = np.array(some[start : start + step])
-                yield self._answer(split, rows)
+                yield self.answer(split, rows)
                 done += len(rows)
 
-    def _answer(self, split: SplitName, rows: np.ndarray) -> np.ndarray:
+    def answer(self, split: SplitName, rows: np.ndarray) -> np.ndarray:
         outputs = self._top(self._at_cut(split, rows.tolist()))
         if self.exact and len(close := close_calls(outputs, self.close_call)):
-            outputs[close] = self.exact._answer(split, rows[close])
+            outputs[close] = self.exact.answer(split, rows[close])
         return outputs
 
+    def read_image(self, split: SplitName, row: int) -> bytes:
+        try:
+            return self.stage.prepared.data.read_image(split, row, self.stage.context.access)
+        except CoteaError as error:
+            raise ImageChanged from error
+
     def _at_cut(self, split: SplitName, rows: list[int]) -> np.ndarray:
-        data, access = self.stage.prepared.data, self.stage.context.access
+        data = self.stage.prepared.data
         if self._trunk.size(split) == self._architecture.input_size:
             with suppress(KeyError):
                 return np.asarray(data.inputs(split, self._trunk.name)[rows])
-        contents = [data.read_image(split, row, access) for row in rows]
+        contents = [self.read_image(split, row) for row in rows]
         return self._trunk.from_files(contents, data.summary.value_ranges)
 
     @property

@@ -1,5 +1,6 @@
 """The `export` stage: the student as a bundle that is known to load, and the report on it."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,11 +10,11 @@ from cotea_core.data.splits import SplitName
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import Layers, load_layers, write_bundle
 from cotea_core.inference.bundle_info import FINGERPRINTS_FILE, read_bundle_info
-from cotea_core.inference.runtimes import exact_runtime
-from cotea_core.pipeline.candidate import Candidate
+from cotea_core.inference.runtimes import batch_size, exact_runtime
+from cotea_core.pipeline.candidate import Candidate, ImageChanged
 from cotea_core.pipeline.encoders import open_cache
 from cotea_core.pipeline.folders import ModelFolder
-from cotea_core.pipeline.gate import Gate
+from cotea_core.pipeline.gate import choose_precision
 from cotea_core.pipeline.reporting import build_report
 from cotea_core.pipeline.stage import Stage
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE
@@ -28,9 +29,15 @@ def export(stage: Stage) -> None:
     with TemporaryDirectory(dir=stage.output) as scratch:
         with open_cache(stage.context) as cache:
             exact = Candidate(stage, layers, exact_runtime(architecture, stage.device), cache)
-            candidate, served, scales = Gate(exact).choose(gating)
-            outputs = _test_outputs(candidate, ModelFolder(Path(scratch)), testing)
+            candidate, served, scales = choose_precision(exact, gating)
+            outputs, changed = _test_outputs(candidate, ModelFolder(Path(scratch)), testing)
         report = build_report(stage, outputs, progress=reporting)
+    if changed:
+        summary = (
+            f"{served.summary} {changed:,} of the test images were changed, moved or deleted "
+            "during the job. They are scored as the job first read them, in training's precision."
+        )
+        served = served.model_copy(update={"summary": summary, "changed_test_images": changed})
     report = report.model_copy(update={"served": served})
 
     bundle = stage.output / BUNDLE_FOLDER
@@ -71,16 +78,39 @@ def _student(stage: Stage) -> Layers:
 
 def _test_outputs(
     served: Candidate, folder: ModelFolder, progress: Progress
-) -> dict[SplitName, np.ndarray]:
-    """The report scores what is served. Masks are too large to hold, so they go through files."""
-    summary = served.stage.prepared.data.summary
+) -> tuple[dict[SplitName, np.ndarray], int]:
+    """The served model's outputs, and for how many changed files the trained one's stand in.
+
+    Masks are too large to hold, so they go through files.
+    """
+    stage, changed = served.stage, 0
+    summary, step = (
+        stage.prepared.data.summary,
+        batch_size(stage.prepared.plan.student.architecture),
+    )
+
+    def answer(split: SplitName, rows: np.ndarray) -> np.ndarray:
+        nonlocal changed
+        try:
+            return served.answer(split, rows)
+        except ImageChanged:
+            if len(rows) > 1:
+                return np.concatenate([answer(split, row) for row in rows[:, None]])
+            changed += 1
+            return np.asarray(stage.model("student").outputs(split)[rows])
+
+    def batches(split: SplitName, images: int, part: Progress) -> Iterator[np.ndarray]:
+        for start in range(0, images, step):
+            part.advance(start / images)
+            yield answer(split, np.arange(start, min(start + step, images)))
+
     counts = {name: summary.splits[name].images for name in _TEST_SPLITS if name in summary.splits}
     for (split, images), part in zip(counts.items(), progress.split(*counts.values()), strict=True):
-        folder.write_outputs(split, images, served.outputs({split: range(images)}, part))
+        folder.write_outputs(split, images, batches(split, images, part))
     outputs = {split: folder.outputs(split) for split in counts}
     if not all(np.isfinite(rows[0]).all() for rows in outputs.values()):
         raise _diverged()
-    return outputs
+    return outputs, changed
 
 
 def _diverged() -> CoteaError:

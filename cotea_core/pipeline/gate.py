@@ -1,19 +1,21 @@
 """Choosing the precision to serve, by agreement with fp32. It reads no label and no test set."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import torch
 
-from cotea_core.data.splits import TRAINING_SPLITS
+from cotea_core.data.splits import TRAINING_SPLITS, SplitName
 from cotea_core.inference.bundle import HalvesScales
 from cotea_core.inference.bundle_info import Runtime, Served, Trial
 from cotea_core.inference.close_calls import close_calls, safe_lead
 from cotea_core.inference.runtimes import fast_runtimes
 from cotea_core.inference.tracing import Untraceable
-from cotea_core.pipeline.candidate import Candidate, Sample
+from cotea_core.pipeline.candidate import Candidate, ImageChanged, Sample
 from cotea_core.tasks.answers import ANSWERS
 from cotea_core.training.progress import Progress
 
@@ -28,20 +30,42 @@ _SET_ASIDE = 12
 _MOST_CLOSE_CALLS = {"int8": 15, "bf16": 40}
 # A class can vanish within 1% of the pixels. One with fewer than these is too small to judge.
 _LEAST_CLASS_IOU, _LEAST_CLASS_PIXELS = 0.9, 500
+_CHANGED = "training images were changed, moved or deleted during the job"
+
+
+def choose_precision(
+    exact: Candidate, progress: Progress
+) -> tuple[Candidate, Served, HalvesScales]:
+    """Runs the gate. Files that changed since `prepare` may cost speed, but never the model."""
+    first, second = progress.split(9, 1)
+    with suppress(ImageChanged):
+        return Gate(exact).choose(first)
+    with suppress(ImageChanged):
+        chosen, served, scales = Gate(exact, unchanged_only=True).choose(second)
+        summary = f"{served.summary} Some {_CHANGED}, and were left out of this check."
+        return chosen, served.model_copy(update={"summary": summary}), scales
+    summary = f"Served in fp32: too many {_CHANGED} to vouch for a lower precision."
+    return exact, Served(summary=summary), HalvesScales({}, {})
 
 
 class Gate:
-    def __init__(self, exact: Candidate) -> None:
+    def __init__(self, exact: Candidate, *, unchanged_only: bool = False) -> None:
         self._exact, stage = exact, exact.stage
         self._architecture = stage.prepared.plan.student.architecture
         self._of_masks = self._architecture.grid is not None
         self._calibration, self._tuning, self._sample = Sample(), Sample(), Sample()
         for split in TRAINING_SPLITS:
             # Rows are in the order of their content's hash, which is as good as random.
-            rows = range(stage.prepared.data.summary.splits[split].images)
+            rows: Sequence[int] = range(stage.prepared.data.summary.splits[split].images)
+            most = _MASKS if self._of_masks else _IMAGES
+            if unchanged_only:
+                wanted = min(len(rows), most + (0 if self._of_masks else 2 * _SET_ASIDE))
+                rows = list(islice(self._unchanged(split, rows), wanted))
+                if 2 * len(rows) < wanted:
+                    raise ImageChanged
             aside = 0 if self._of_masks else min(_SET_ASIDE, len(rows) // 6)
             self._tuning[split], self._calibration[split] = rows[:aside], rows[aside : 2 * aside]
-            self._sample[split] = rows[2 * aside :][: _MASKS if self._of_masks else _IMAGES]
+            self._sample[split] = rows[2 * aside :][:most]
         self._images = sum(map(len, self._sample.values()))
 
     def choose(self, progress: Progress) -> tuple[Candidate, Served, HalvesScales]:
@@ -71,6 +95,12 @@ class Gate:
             if trial.passed and runtime.device == here.type:
                 chosen = candidate
         return chosen, self._describe(chosen.runtime, trials), scales
+
+    def _unchanged(self, split: SplitName, rows: Sequence[int]) -> Iterator[int]:
+        for row in rows:
+            with suppress(ImageChanged):
+                self._exact.read_image(split, row)
+                yield row
 
     def _try(self, runtime: Runtime, progress: Progress) -> tuple[Candidate, Trial]:
         expected, (tuning, trying) = self._expected, progress.split(1, 4)
