@@ -112,4 +112,4 @@ def _as_in_format_2(values: np.ndarray, floating: bool) -> np.ndarray:
     scale = 255 / ((high - low) or 1)
     values *= scale
     values -= low * scale
-    return np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8)
+    return np.asarray(np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8))

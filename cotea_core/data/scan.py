@@ -436,7 +436,7 @@ def _unreadable_problems(faults: list[_Fault], records: list[Record]) -> Iterato
 def _load(area: Area, entry: Entry, views: Iterable[View]) -> Pixels:
     if not (wanted := list(views)):
         return {}
-    content, pixels = _read_unchanged(area, entry), {}
+    content, pixels = _read_unchanged(area, entry), Pixels()
     for ranges in {view.ranges for view in wanted}:
         loaded = load_sizes(
             content, [view.size for view in wanted if view.ranges == ranges], ranges

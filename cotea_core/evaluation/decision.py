@@ -13,6 +13,7 @@ GOOD_SCORE = 80
 # Of the way from guessing to a perfect score.
 _LEAST_SKILL = 0.25
 _SOURCE_DROP = 2
+_TARGET_FIRST: tuple[Domain, ...] = ("target", "source")
 _METRIC_NAMES = {"accuracy": "accuracy", "miou": "mIoU"}
 
 
@@ -34,9 +35,9 @@ def reach_verdict(
     auto: Choice | None,
 ) -> Verdict:
     """`measured` holds the student's scores, for the domains that have a test set."""
-    tested = {domain: measured[domain] for domain in ("target", "source") if domain in measured}
+    tested = {domain: measured[domain] for domain in _TARGET_FIRST if domain in measured}
     warnings = [*_measured_warnings(tested, source_change), *estimate.warnings]
-    codes = {warning.code for warning in warnings}
+    codes: set[str] = {warning.code for warning in warnings}
     score: float | None = estimate.score
     if (source := tested.get("source")) and source.headline.score < GOOD_SCORE:
         # The estimate asks only whether the target looks like the source, whose classes this

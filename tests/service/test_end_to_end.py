@@ -40,7 +40,7 @@ def test_a_job_runs_each_stage_once_and_keeps_only_its_model(stack, job):
     assert model.scores == job.scores == stack.client.report(job.id).scores.student
     eventually(lambda: not (stack.home / "artifacts" / "jobs" / job.id).exists())
     eventually(lambda: not list(stack.folder.glob(f"*/scratch/{job.id}*")))
-    assert sorted(stack.bundle_of(job)) == ["bundle.json", "model.safetensors"]
+    assert sorted(stack.bundle_of(job)) == ["bundle.json", "fingerprints.bin", "model.safetensors"]
 
 
 @pytest.mark.parametrize("domain", ["source", "target"])

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 from cotea_core.data.access import Area
 from cotea_core.data.filenames import is_image_name
-from cotea_core.data.images import header_size
 from cotea_core.data.problems import error_at
 from cotea_core.data.readers.paths import ListedPaths
 from cotea_core.data.readers.records import Reader, Reading, Record
@@ -23,7 +23,7 @@ def require_manifest(name: str, reader: Reader, paths: ListedPaths, reading: Rea
 
     def exists(row: Record) -> bool:
         files = filter(None, (paths.find(row.image, base) for base in paths.bases))
-        return any(is_image_name(row.image) or header_size(file) for file in files)
+        return any(is_image_name(row.image) or _is_binary(file) for file in files)
 
     # A mistyped `image_column` in a real manifest deserves the message that lists its columns.
     for column in dict.fromkeys([reading.options.image_column, None]):
@@ -40,6 +40,14 @@ def require_manifest(name: str, reader: Reader, paths: ListedPaths, reading: Rea
         "image's path and extension in each row. If this is one, check `format` and `image_column`."
     )
     raise error_at("no_images", cause, name)
+
+
+def _is_binary(file: Path) -> bool:
+    """Stands for "is an image" where the name does not tell, since the client has no Pillow."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return b"\0" in stream.read(1024)
 
 
 def _first_rows(
