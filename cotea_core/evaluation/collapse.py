@@ -1,15 +1,16 @@
 """Predictions that have collapsed into one class, or have lost a class."""
 
-import math
-
 import numpy as np
+from scipy.special import bdtr
 from torch import Tensor
 
 COLLAPSED_SHARE = 0.8
 SHIFTED_MIX = 0.3
 # A class that keeps no more than this share of its images or pixels has vanished.
 _VANISHED = 0.1
+_MOST_LUCK = 0.001
 _LEAST_FOUND = 5
+_CONFIDENT = 0.85
 _CONFIDENCE_GAP = 0.05
 _SURE = 0.9
 _LEAST_AREA = 0.001
@@ -23,7 +24,7 @@ def has_collapsed(source_mix: Tensor, predicted: Tensor) -> bool:
     """Whether one class has taken over the `predicted` labels, by more than luck would explain."""
     share, top = class_mix(predicted, len(source_mix)).max(0)
     rest, usual = 1 - float(share), 1 - float(source_mix[top])
-    if usual - rest <= 3 * math.sqrt(usual * (1 - usual) / len(predicted)):
+    if bdtr(round(rest * len(predicted)), len(predicted), usual) > _MOST_LUCK:
         return False
     # The second test is for a source that is mostly one class itself, as where defects are rare.
     return (
@@ -34,8 +35,8 @@ def has_collapsed(source_mix: Tensor, predicted: Tensor) -> bool:
 def lost_classes(adapted: Tensor, unadapted: Tensor) -> list[int]:
     """The classes that adapting all but erased, from both teachers' N×K probabilities.
 
-    A source teacher also predicts classes that the target lacks, but it is less sure of those
-    answers than of its others. Such a class may go.
+    A source teacher also predicts classes that the target lacks, but it is unsure of those
+    answers, and less sure than of its others. Such a class may go.
     """
     confidence, labels = unadapted.max(1)
     found, kept = (
@@ -43,7 +44,7 @@ def lost_classes(adapted: Tensor, unadapted: Tensor) -> list[int]:
     )
     summed = labels.bincount(confidence, minlength=len(found))
     others = (summed.sum() - summed) / (len(labels) - found).clamp(min=1)
-    sure = summed / found.clamp(min=1) >= others - _CONFIDENCE_GAP
+    sure = summed / found.clamp(min=1) >= (others - _CONFIDENCE_GAP).clamp(max=_CONFIDENT)
     return (sure & (found >= _LEAST_FOUND) & (kept <= _VANISHED * found)).nonzero()[:, 0].tolist()
 
 

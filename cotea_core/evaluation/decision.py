@@ -12,6 +12,8 @@ from cotea_core.evaluation.report import Caution, Choice, Decision, Verdict
 GOOD_SCORE = 80
 # Of the way from guessing to a perfect score.
 _LEAST_SKILL = 0.25
+_LEAST_CLASS_SCORE = 50
+_LEAST_IMAGES = 10
 _SOURCE_DROP = 2
 _TARGET_FIRST: tuple[Domain, ...] = ("target", "source")
 _METRIC_NAMES = {"accuracy": "accuracy", "miou": "mIoU"}
@@ -69,24 +71,39 @@ def _decide(
     estimate: Estimate, tested: Mapping[Domain, Measurement], data: DataSummary, codes: set[str]
 ) -> tuple[Decision, str]:
     for domain, found in tested.items():
-        if _skill(found, found.headline.score) < _LEAST_SKILL:
+        score = found.headline.score
+        if domain == "source" and "target" in tested:
+            # The target has passed, so bad luck on a few source images is not enough to reject.
+            score = found.headline.high or score
+        if _skill(found, score) < _LEAST_SKILL:
             return "reject", f"the model does little better than guessing on the {domain}"
-    if "collapsed" in codes and "target" not in tested:
-        return "reject", "the model gives nearly all of the target one class"
+    if "target" not in tested:
+        if "collapsed" in codes:
+            return "reject", "the model gives nearly all of the target one class"
+        if not (estimate.corroborated and tested and codes <= {"class_mix_shifted"}):
+            return "check", "label a few target images and score the model before you rely on it"
+    for domain, found in tested.items():
+        if doubt := _doubt(found, data, domain):
+            return "check", f"the {domain}'s test set {doubt}"
+    if "collapsed" in codes:
+        return "check", "the scores are good, but nearly all of the target gets one class"
     if "target" in tested:
-        for domain, found in tested.items():
-            # At worst, every test image that was also trained on would have been wrong.
-            if (found.headline.low or 0) - _leaked(data, domain) < GOOD_SCORE:
-                doubt = f"the {domain}'s test set does not show a score of {GOOD_SCORE} or more"
-                return "check", f"{doubt}, so judge whether the figures meet your needs"
-        if codes & {"collapsed", "class_missed"}:
-            return "check", "the scores are good, but read the warnings"
         return "ship", "the model measures well on both domains"
-    source = tested.get("source")
-    sound_source = source and source.headline.score - _leaked(data, "source") >= GOOD_SCORE
-    if estimate.corroborated and sound_source and codes <= {"class_mix_shifted"}:
-        return "ship", "the model measures well on the source, and carries over to the target"
-    return "check", "label a few target images and score the model before you rely on it"
+    return "ship", "the model measures well on the source, and the target looks the same"
+
+
+def _doubt(found: Measurement, data: DataSummary, domain: Domain) -> str | None:
+    """Why a test set falls short of showing that the model is good, if it does."""
+    # At worst, every test image that was also trained on would have been wrong.
+    if (found.headline.low or 0) - _leaked(data, domain) < GOOD_SCORE:
+        return f"does not show a score of {GOOD_SCORE} or more: judge whether yours is enough"
+    if found.images < _LEAST_IMAGES:
+        return "is too small to rely on"
+    if absent := [each.label for each in found.per_class if not each.support]:
+        return f"has no example of {quoted(absent, 5)}"
+    if weak := [each.label for each in found.per_class if (each.score or 0) < _LEAST_CLASS_SCORE]:
+        return f"shows a score below {_LEAST_CLASS_SCORE} for {quoted(weak, 5)}"
+    return None
 
 
 def _skill(found: Measurement, score: float) -> float:

@@ -12,10 +12,10 @@ from cotea_core.evaluation.neighbours import NeighbourGraph, nearest
 # Enough to estimate a shift or a rate. Rows are in hash order, so the first are a fair sample.
 SAMPLE_SIZE = 4096
 
-ONE_DOMAIN = 0.8
-"""From this `mingling` on, the target cannot be told from the source."""
-
-_LEAST_TO_MINGLE = 30
+_LEAST_TO_COMPARE = 30
+_LEAST_MIXING = 0.8
+# Within one domain, 95% of images are as near to the source as the nearest 95% of its own.
+_OUTLYING, _LEAST_COVERED = 0.05, 0.85
 _SHIFT_ROUNDS = 8
 _FITTING_SHARPNESS = 20
 _JUDGING_SHARPNESS = 50
@@ -62,16 +62,24 @@ class DomainPair:
         """The mean chance that the class means give to the `predicted` classes."""
         return float(self.chances.gather(1, predicted[:, None]).mean())
 
-    def mingling(self) -> float:
-        """How often a target image's nearest is a source image: about 1 within one domain."""
-        if len(self.target) < max(_LEAST_TO_MINGLE, 3 * self.classes):
-            return 0  # With few of its own to be near, any image is nearest to the source.
+    def is_unshifted(self) -> bool:
+        """Whether the target cannot be told from the source.
+
+        Its images must be nearest to source images about as often as chance has it. A few that are
+        like a small source would do for that, so hardly any may lie far from the source either.
+        """
+        if len(self.target) < max(_LEAST_TO_COMPARE, 3 * self.classes) or len(self.source) < 2:
+            return False  # With few of its own to be near, any image is nearest to the source.
         source, target = self.source[:SAMPLE_SIZE], self.target[:SAMPLE_SIZE]
         pooled = torch.cat([source, target])
         pooled = pooled - pooled.mean(0)
         own_rows = torch.arange(len(source), len(pooled), device=pooled.device)
         _, found = nearest(pooled[len(source) :], pooled, 1, own_rows)
-        return float((found < len(source)).float().mean()) * (len(pooled) - 1) / len(source)
+        mixing = float((found < len(source)).float().mean()) * (len(pooled) - 1) / len(source)
+        source, target = pooled.split([len(source), len(target)])
+        usual, _ = nearest(source, source, 1, torch.arange(len(source), device=pooled.device))
+        covered = nearest(target, source, 1)[0] >= usual.quantile(_OUTLYING)
+        return mixing >= _LEAST_MIXING and float(covered.float().mean()) >= _LEAST_COVERED
 
     def likeness(self, predicted: Tensor) -> float:
         """The cosine between how the source's classes lie and how the `predicted` ones do.

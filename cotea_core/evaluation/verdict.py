@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cotea_core.evaluation.collapse import COLLAPSED_SHARE, SHIFTED_MIX, class_mix, has_collapsed
 from cotea_core.evaluation.decision import GOOD_SCORE, Estimate
-from cotea_core.evaluation.prototypes import ONE_DOMAIN, DomainPair
+from cotea_core.evaluation.prototypes import DomainPair
 from cotea_core.evaluation.report import Caution
 
 # Below this likeness, agreeing with the class means is worth less and less.
@@ -54,9 +54,7 @@ class Evidence:
         """A target that cannot be told from one class of the source really is of that class."""
         domains, top = self.domains, self.domains.labels == self.mixes[1].argmax()
         one_class = DomainPair(domains.source[top], domains.labels[top], domains.target, 1)
-        return has_collapsed(self.mixes[0], self.predicted) and not (
-            top.any() and one_class.mingling() >= ONE_DOMAIN
-        )
+        return has_collapsed(self.mixes[0], self.predicted) and not one_class.is_unshifted()
 
 
 def estimate_accuracy(evidence: Evidence) -> float:
@@ -76,7 +74,7 @@ def estimate_accuracy(evidence: Evidence) -> float:
 def estimate_on_labels(evidence: Evidence) -> Estimate:
     score = estimate_accuracy(evidence)
     # Across a shift, this estimate has been 30 points too high with no sign of it.
-    unshifted = evidence.domains.mingling() >= ONE_DOMAIN
+    unshifted = evidence.domains.is_unshifted()
     return Estimate(score, list(_cautions(evidence)), unshifted and score >= GOOD_SCORE)
 
 

@@ -92,7 +92,11 @@ class ModelFolder:
     def untrained_view(self) -> UntrainedView | None:
         """Only a teacher that is yet to be weighed against the source teacher leaves one."""
         file = self.path / "untrained.safetensors"
-        return UntrainedView(**load_file(file)) if file.exists() else None
+        if not file.exists():
+            return None
+        stored = load_file(file)
+        # A job that 0.1.0 left unfinished lacks the second, and is judged by its gain alone.
+        return UntrainedView(stored["features"], stored.get("unshifted", torch.tensor(False)))
 
     def write_untrained_view(self, view: UntrainedView) -> None:
         save_weights(view._asdict(), self.path / "untrained.safetensors")

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from cotea_core.evaluation import neighbours
+from cotea_core.evaluation.collapse import has_collapsed
 from cotea_core.evaluation.prototypes import DomainPair
 from cotea_core.evaluation.verdict import Evidence, estimate_on_labels
 from cotea_core.methods.auto.choice import UntrainedView, choose, choose_for_masks
@@ -82,7 +83,7 @@ def logits_of(labels, confidence=9.0):
 
 
 def view_of(domains):
-    return UntrainedView(domains.target, torch.tensor(domains.mingling()))
+    return UntrainedView(domains.target, torch.tensor(domains.is_unshifted()))
 
 
 def test_a_target_drawn_from_the_source_keeps_the_source_teacher():
@@ -93,7 +94,7 @@ def test_a_target_drawn_from_the_source_keeps_the_source_teacher():
         view_of(same), "consensus", logits_of(labels[120:]), torch.randn(80, CLASSES), EVEN
     )
     assert (choice.teacher, "no shift" in choice.reason) == ("source_teacher", True)
-    assert shifted.mingling() < 0.1
+    assert not shifted.is_unshifted()
 
 
 def test_the_source_teacher_is_kept_unless_adapting_fits_the_target_better():
@@ -106,7 +107,7 @@ def test_the_source_teacher_is_kept_unless_adapting_fits_the_target_better():
 
 @pytest.mark.parametrize("name", ["consensus", "mcc"])
 def test_a_target_of_one_class_is_not_split(name):
-    view = UntrainedView(torch.randn(100, WIDTH), mingling=torch.tensor(0))
+    view = UntrainedView(torch.randn(100, WIDTH), unshifted=torch.tensor(False))
     one_class = logits_of(torch.zeros(100, dtype=torch.long))
     assert (
         choose(view, name, torch.randn(100, CLASSES), one_class, EVEN).teacher == "source_teacher"
@@ -121,7 +122,9 @@ def test_a_collapsed_teacher_is_never_taken(counts):
     assert (choice.teacher, "same class" in choice.reason) == ("source_teacher", True)
 
 
-@pytest.mark.parametrize(("confidence", "teacher"), [(9, "source_teacher"), (1, "consensus")])
+@pytest.mark.parametrize(
+    ("confidence", "teacher"), [(9, "source_teacher"), (3.6, "source_teacher"), (1, "consensus")]
+)
 def test_a_class_may_go_only_if_the_source_teacher_was_unsure_of_it(confidence, teacher):
     domains, truth, _ = shifted_domains([50, 50, 50, 50, 0])
     unadapted = logits_of(truth)
@@ -209,6 +212,18 @@ def test_an_estimate_alone_is_enough_to_ship_on_only_without_a_shift():
     assert estimate_for(same, labels[100:]).corroborated
     assert not estimate_for(same, labels[100:].roll(1)).corroborated
     assert not estimate_for(shifted, truth).corroborated
+
+
+def test_a_few_familiar_images_do_not_hide_that_the_rest_are_shifted():
+    source, target = torch.randn(100, WIDTH), torch.randn(2000, WIDTH)
+    target[300:] += 3 * torch.randn(WIDTH)
+    assert not DomainPair(source, torch.arange(100) % 2, target, 2).is_unshifted()
+
+
+@pytest.mark.parametrize(("images", "collapsed"), [(80, True), (20, False)])
+def test_finding_no_rare_defect_is_a_collapse_unless_luck_explains_it(images, collapsed):
+    all_good = torch.zeros(images, dtype=torch.long)
+    assert has_collapsed(torch.tensor([0.9, 0.1]), all_good) == collapsed
 
 
 def test_a_large_target_is_labelled_in_blocks(monkeypatch):

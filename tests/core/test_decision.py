@@ -24,7 +24,7 @@ def measured(confusion):
     for (truth, predicted), count in np.ndenumerate(confusion):
         for _ in range(count):
             tally.add(truth, predicted)
-    return summarise([tally], ["good", "defect"])
+    return summarise([tally], ["good", "defect", *"abcdefgh"][: len(confusion)])
 
 
 def verdict_for(source, target=None, estimate=None, leaked=0, source_change=0.0):
@@ -53,6 +53,7 @@ GOOD, FAIR = [[97, 3], [2, 98]], [[75, 25], [25, 75]]
     [
         ({"target": GOOD}, "ship"),
         ({"target": [[3, 0], [0, 3]]}, "check"),
+        ({"target": [[50, 0], [0, 0]]}, "check"),
         ({"target": FAIR}, "check"),
         ({"target": GOOD, "leaked": 100}, "check"),
         ({"target": [[0, 70], [0, 30]]}, "reject"),
@@ -90,6 +91,15 @@ def test_a_missed_rare_class_does_not_hide_behind_plain_accuracy():
     assert (verdict.decision, codes(verdict)) == ("reject", ["near_chance", "class_missed"])
     assert verdict.summary.index("50.0") < verdict.summary.index("99.0")
     assert "'defect'" in verdict.warnings[1].message
+
+
+def test_one_poor_class_among_many_or_one_unlucky_source_image_needs_a_check():
+    sound = 30 * np.eye(10, dtype=int)
+    poor = sound.copy()
+    poor[1, :2] = 29, 1
+    assert verdict_for(sound, sound.tolist()).decision == "ship"
+    assert "below 50 for 'defect'" in verdict_for(sound, poor.tolist()).summary
+    assert verdict_for([[100, 0], [1, 0]], GOOD).decision == "check"
 
 
 def test_balanced_accuracy_is_given_for_imbalanced_classes_alone():

@@ -157,7 +157,7 @@ def test_exhausted_resources_have_a_code(fault, code, digits, tmp_path, monkeypa
 
 
 def test_the_library_imports_without_the_services_packages():
-    absent = ("alembic", "celery", "fastapi", "pi_heif", "redis", "sklearn", "sqlalchemy")
+    absent = ("alembic", "celery", "fastapi", "pillow_heif", "redis", "sklearn", "sqlalchemy")
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({absent}));"
         "import cotea_core.pipeline, cotea_core.inference.predictor"

@@ -13,7 +13,6 @@ from torch import Tensor
 from cotea_core.data.problems import quoted
 from cotea_core.evaluation.collapse import has_collapsed, lost_classes, lost_mask_classes
 from cotea_core.evaluation.neighbours import NeighbourGraph
-from cotea_core.evaluation.prototypes import ONE_DOMAIN
 from cotea_core.evaluation.report import Choice
 
 # Adapting must raise the neighbours' agreement to be trusted, and more the more it overturns.
@@ -32,7 +31,7 @@ class UntrainedView(NamedTuple):
 
     features: Tensor
     """Of its first images."""
-    mingling: Tensor
+    unshifted: Tensor
 
 
 def choose(
@@ -43,7 +42,7 @@ def choose(
     source_counts: Mapping[str, int],
 ) -> Choice:
     """Between the adapted teacher `name` and the source teacher, by their target outputs."""
-    if view.mingling >= ONE_DOMAIN:
+    if view.unshifted:
         reason = "The target's images cannot be told from the source's: there is no shift to mend."
         return Choice(teacher="source_teacher", reason=reason)
     # These two come first, as neighbours agree best under a teacher that has lost its classes.

@@ -89,7 +89,7 @@ def _label_target(
         if len(beliefs) == 1:
             agreement = domains.agreement(beliefs[0].argmax(1))
             features = domains.target[:SAMPLE_SIZE].cpu()
-            view = UntrainedView(features, torch.tensor(domains.mingling()))
+            view = UntrainedView(features, torch.tensor(domains.is_unshifted()))
     return torch.cat(beliefs), agreement, view
 
 
