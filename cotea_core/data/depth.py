@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageFile
+from PIL import ExifTags, Image, ImageFile
 
 from cotea_core.data.scaling import to_8_bits
 from cotea_core.data.value_ranges import ValueRanges
@@ -26,8 +26,14 @@ def has_deep_samples(image: ImageFile.ImageFile) -> bool:
     return image.mode == "F" or image.mode.startswith("I")
 
 
-def deep_samples(image: ImageFile.ImageFile, reopen: Reopen) -> np.ndarray:
+def deep_samples(
+    image: ImageFile.ImageFile, reopen: Reopen, *, as_stored: bool = False
+) -> np.ndarray:
     """Decodes a deep image that was just opened, without its alpha."""
+    # Pillow inverts a TIFF in which zero is white only up to 8 bits.
+    zero_is_white = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+    if zero_is_white and image.mode.startswith("I;16") and not as_stored:
+        return np.asarray(~np.asarray(image))
     if image.mode not in ("RGB", "RGBA"):
         return np.asarray(image)
     # Pillow keeps each sample's high byte, which leaves 12-bit data nearly black.
@@ -39,7 +45,7 @@ def load_as_8_bits(
 ) -> Image.Image:
     """Decodes an image that was just opened."""
     if has_deep_samples(image):
-        samples = deep_samples(image, reopen)
+        samples = deep_samples(image, reopen, as_stored=ranges is None)
         pixels = to_8_bits(samples, ranges)
         if (transparent := image.info.get("transparency")) is not None:
             pixels[(np.atleast_3d(samples) == transparent).all(axis=2)] = 255

@@ -18,7 +18,7 @@ from cotea_core.data.value_ranges import NO_RANGES, ValueRanges
 from cotea_core.errors import CoteaError
 
 # Part of the cache's key: raise it whenever the same bytes would give other pixels.
-LOADER_VERSION = 3
+LOADER_VERSION = 4
 
 # Named, because some of Pillow's other readers start external programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cotea_core.data.scaling import MARKED_SHARE, is_data, marked_share, robust_extent, usual_white
+from cotea_core.data.scaling import (
+    MARKED_SHARE,
+    WHITE_16_BIT,
+    is_data,
+    is_on_white,
+    marked_share,
+    robust_extent,
+    usual_white,
+)
 from cotea_core.data.value_ranges import SecondRange, ValueRange, ValueRanges
 
 SAMPLE_IMAGES = 200
@@ -19,6 +27,12 @@ _MARGIN = 0.05
 _LEAST_SHARE = 1 / 3
 # Of one domain's images plus the other's, as shares, that may be given the wrong range.
 _MOST_CONFUSED = 0.1
+# Where fewer of a domain's images lie on 65535, they are taken for tiles at the edge of the data.
+_LEAST_ON_WHITE = 1 / 3
+# Two values are alike if they differ by less than this part of their size.
+_ALIKE = 0.25
+_FEWEST_GREY_LEVELS = 3
+_LEAST_UNCLIPPED = 0.25
 
 
 class ImageValues(NamedTuple):
@@ -27,6 +41,7 @@ class ImageValues(NamedTuple):
     level: float
     """The value that `MARKED_SHARE` of the image exceeds."""
     fractional: bool
+    on_white: bool
 
 
 class _Extent(NamedTuple):
@@ -41,9 +56,25 @@ def measure(samples: np.ndarray) -> ImageValues | None:
         return None
     step = math.ceil(max(samples.shape[:2]) / _MOST_PIXELS_A_SIDE)
     values = samples[::step, ::step].astype(np.float32)
-    lifted = np.fmax(np.where(is_data(values), values, np.nan), extent[0])
+    lifted = np.where(is_data(values), np.fmax(values, extent[0]), min(extent[0], 0))
     level = float(np.quantile(lifted, 1 - MARKED_SHARE, method="higher"))
-    return ImageValues(*extent, level, marked_share(values, None) > MARKED_SHARE)
+    fractional = marked_share(values, None) > MARKED_SHARE
+    return ImageValues(*extent, level, fractional, is_on_white(samples, extent[1]))
+
+
+def loses_contrast(image: ImageValues, ranges: ValueRanges) -> bool:
+    """Whether the image's range clips most of its values, or leaves it nearly one grey level."""
+    shown, second = ranges.main, ranges.second
+    if second and (image.fractional if second.above is None else image.level > second.above):
+        shown = second
+    if shown is None:
+        return False
+    span = image.high - image.low
+    kept = float(np.ptp(np.clip([image.low, image.high], shown.black, shown.white)))
+    # A dark object keeps its contrast with a white background.
+    has_contrast = not image.on_white and span > _ALIKE * max(abs(image.low), abs(image.high))
+    is_flattened = has_contrast and 255 * kept / shown.span < _FEWEST_GREY_LEVELS
+    return is_flattened or kept < _LEAST_UNCLIPPED * span
 
 
 def fit_to_8_bit(deep: Sequence[ImageValues], shallow: Sequence[ImageValues]) -> ValueRanges:
@@ -64,7 +95,8 @@ def fit_ranges(
         return ValueRanges(main=shared), []
     confused, above, target_is_marked = _best_mark(source, target)
     advice = "If their units differ, convert one domain to the other's."
-    if confused > _MOST_CONFUSED:
+    narrow, wide = (source, target) if own[0].span < own[1].span else (target, source)
+    if confused > _MOST_CONFUSED or _lie_among(narrow, wide):
         return ValueRanges(main=shared), [
             f"The source's values run {own[0]} and the target's {own[1]}, but single images do "
             f"not show which domain they are from, so both share one range. {advice}"
@@ -78,6 +110,17 @@ def fit_ranges(
     return fitted, [warning] if confused else []
 
 
+def _lie_among(images: Sequence[ImageValues], others: Sequence[ImageValues]) -> bool:
+    """Whether most images peak as one of the others does, as when only the class mix differs."""
+    low, high, _ = _extent(images)
+    reach = _ALIKE * max(high - low, abs(high))
+    found = [
+        any(it.fractional == each.fractional and abs(it.high - each.high) <= reach for it in others)
+        for each in images
+    ]
+    return bool(np.mean(found) > 0.5)
+
+
 def _extent(images: Sequence[ImageValues]) -> _Extent:
     """Of all the images, but for an odd few that lie far outside the rest."""
     lows, highs = np.sort([each.low for each in images]), np.sort([each.high for each in images])
@@ -85,6 +128,8 @@ def _extent(images: Sequence[ImageValues]) -> _Extent:
     low, high = lows[odd], highs[-1 - odd]
     reach = 2 * (high - low) or np.inf
     low, high = lows[lows >= low - reach][0], highs[highs <= high + reach][-1]
+    if np.mean([each.on_white for each in images]) >= _LEAST_ON_WHITE:
+        high = max(high, WHITE_16_BIT)
     return _Extent(float(low), float(high), any(each.fractional for each in images))
 
 

@@ -1,7 +1,5 @@
 """From one deep image's samples to 8 bits."""
 
-import math
-
 import numpy as np
 
 from cotea_core.data.value_ranges import ValueRange, ValueRanges
@@ -12,13 +10,13 @@ NODATA = (-99999, -32768, -32767, -9999, -999, 9999, 32767, 65535, 99999)
 """Values that commonly stand for a missing or saturated pixel."""
 NODATA_FROM = 2e9
 """So does any value of this magnitude, such as the ends of 32-bit integers and floats."""
+WHITE_16_BIT = 65535
 
 _USUAL_WHITES = tuple(2**depth - 1 for depth in (8, 10, 12, 14, 16))
 # Processing leaves floating-point images a little outside 0 to 1.
 _OVERSHOOT = 0.1
-_MOST_BLOCKS_A_SIDE = 256
-_LEAST_BLOCKS = 4
-_TRIMMED_SHARE = 0.0005
+# In a smaller image, a single pixel is too large a part to be dropped.
+_LEAST_SIDE = 6
 
 
 def to_8_bits(samples: np.ndarray, ranges: ValueRanges | None) -> np.ndarray:
@@ -50,19 +48,24 @@ def marked_share(values: np.ndarray, above: float | None) -> float:
 
 def robust_extent(samples: np.ndarray) -> tuple[float, float] | None:
     """An image's lowest and highest values, but for hot pixels and nodata; None if it has none."""
-    values = np.sort(_block_medians(np.atleast_3d(samples)))
-    if not values.size:
-        return None
+    values = samples.astype(np.float32)
+    values[~is_data(values)] = np.nan
+    extent = _extent_of_patches(values)
     # Any other fill, such as a border of zeros, is a repeated value far below all the rest.
-    rest = values[values > values[0]]
-    if (
-        values[0] <= 0
-        and 0 < rest.size < values.size - 1
-        and 0 < np.ptp(rest) < rest[0] - values[0]
-    ):
-        values = rest
-    trimmed = int(_TRIMMED_SHARE * values.size)
-    return float(values[trimmed]), float(values[-1 - trimmed])
+    if extent and (fill := extent[0]) <= 0:
+        values[values <= fill] = np.nan
+        if (rest := _extent_of_patches(values)) and 0 < rest[1] - rest[0] < rest[0] - fill:
+            return rest
+    return extent
+
+
+def is_on_white(samples: np.ndarray, high: float) -> bool:
+    """Whether 65535 is the image's background and not nodata. `high` tops its other values."""
+    if samples.dtype.kind == "f":
+        return False
+    border = np.concatenate([samples[0], samples[-1], samples[:, 0], samples[:, -1]])
+    # Beside values that fit 12 bits it is more likely a fill, so it has to surround them.
+    return bool(np.mean(border == WHITE_16_BIT) > (0.25 if high >= 2**12 else 0.75))
 
 
 def usual_white(low: float, high: float, *, floating: bool) -> int | None:
@@ -72,30 +75,27 @@ def usual_white(low: float, high: float, *, floating: bool) -> int | None:
     return next((white for white in _USUAL_WHITES if low >= 0 and high <= white), None)
 
 
-def _block_medians(samples: np.ndarray) -> np.ndarray:
-    """Medians of 3×3 blocks drop hot pixels, but keep the small objects that a percentile loses."""
-    rows, columns = (_block_indices(side) for side in samples.shape[:2])
-    if len(rows) * len(columns) < _LEAST_BLOCKS:
-        values = samples.astype(np.float32)
-        return np.asarray(values[is_data(values)])
-    blocks = samples[rows[:, None, :, None], columns[None, :, None, :]].astype(np.float32)
-    blocks = np.moveaxis(blocks, -1, 0).reshape(-1, 9)
-    valid = is_data(blocks)
-    counts = valid.sum(1)
-    ordered = np.sort(np.where(valid, blocks, np.inf))
-    return np.asarray(ordered[np.arange(len(blocks)), counts // 2][counts >= 3])
-
-
-def _block_indices(side: int) -> np.ndarray:
-    step = max(3, math.ceil(side / _MOST_BLOCKS_A_SIDE))
-    return np.arange(0, side - 2, step)[:, None] + np.arange(3)
+def _extent_of_patches(values: np.ndarray) -> tuple[float, float] | None:
+    """The extremes that a whole 2×2 patch reaches, as a small object does and no hot pixel."""
+    if np.isnan(values).all():
+        return None
+    if min(values.shape[:2]) >= _LEAST_SIDE:
+        ends = []
+        for within, across in ((np.maximum, np.fmin), (np.minimum, np.fmax)):
+            pairs = within(values[:-1], values[1:])
+            ends.append(float(across.reduce(within(pairs[:, :-1], pairs[:, 1:]), axis=None)))
+        if not np.isnan(ends[0]):
+            return min(ends), max(ends)
+    return float(np.nanmin(values)), float(np.nanmax(values))
 
 
 def _guess(samples: np.ndarray) -> ValueRange:
     """A range for one image alone. A common one keeps more of its brightness than its own does."""
     low, high = robust_extent(samples) or (0, 0)
     floating = samples.dtype.kind == "f"
-    white = usual_white(low, high, floating=floating)
+    white = usual_white(
+        low, WHITE_16_BIT if is_on_white(samples, high) else high, floating=floating
+    )
     # A narrow band of floats is a measurement, such as a temperature.
     if white is None or (floating and white > 1 and 0 < high - low < white / 16):
         return ValueRange(black=low, white=high if high > low else low + abs(low))

@@ -24,6 +24,7 @@ from cotea_core.data.range_fitting import (
     ImageValues,
     fit_ranges,
     fit_to_8_bit,
+    loses_contrast,
     measure,
 )
 from cotea_core.data.readers.records import Record
@@ -199,27 +200,37 @@ class _Scanner:
                 if (names := sorted(each.name for each in deep[split]))
             ]
             return
-        measured = [self._measure(split, deep[split]) for split in domains]
+        measured = {split: self._measure(split, deep[split]) for split in SPLITS}
+        fitted_to = [list(measured[split].values()) for split in domains]
         if shallow := [split for split in TRAINING_SPLITS if split not in domains]:
-            ranges = fit_to_8_bit(measured[0], self._measure(shallow[0], every[shallow[0]]))
+            like = self._measure(shallow[0], every[shallow[0]])
+            ranges = fit_to_8_bit(fitted_to[0], list(like.values()))
         else:
-            ranges, self._range_warnings = fit_ranges(*measured)
+            ranges, self._range_warnings = fit_ranges(*fitted_to)
+        self._range_warnings += [
+            f"{field_of(split)}: {len(names)} of {len(images)} deep images that were measured "
+            f"lose their contrast in the job's value range: {quoted(names, 5)}. If they are in "
+            "other units than the training images, convert them."
+            for split, images in measured.items()
+            if (names := sorted(name for name in images if loses_contrast(images[name], ranges)))
+        ]
         with_8_bit = any(len(deep[split]) < len(every[split]) for split in TRAINING_SPLITS)
         self._ranges = ranges.model_copy(update={"with_8_bit": with_8_bit})
 
-    def _measure(self, split: SplitName, entries: list[Entry]) -> list[ImageValues]:
+    def _measure(self, split: SplitName, entries: list[Entry]) -> dict[str, ImageValues]:
         """Entries are in order of content, so the first are a fair sample whatever their names."""
 
         def measure_file(entry: Entry) -> ImageValues | None:
             with suppress(CoteaError):  # Decoding will report it.
-                content = _read_unchanged(self._survey.listings[split].area, entry)
+                content = _read_unchanged(self._survey.listings[self._origin(split)].area, entry)
                 return measure(load_samples(content))
             return None
 
-        measured = []
-        for values in self._pool.map(measure_file, entries[:SAMPLE_IMAGES]):
+        measured, sample = {}, entries[:SAMPLE_IMAGES]
+        for entry, values in zip(sample, self._pool.map(measure_file, sample), strict=True):
             self._advance(0)
-            measured += [values] if values else []
+            if values:
+                measured[entry.name] = values
         return measured
 
     def _look_at(self, split: SplitName, entries: list[Entry]) -> None:

@@ -4,11 +4,12 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from cotea_core.data.cache import TrunkCache
 from cotea_core.data.images import load_image
-from tests.data.deep_images import LEVELS, UNITS, scene, tiff, write_set
-from tests.data.samples import job, prepare, write
+from tests.data.deep_images import LEVELS, UNITS, scene, tiff, with_hot_pixels, write_set
+from tests.data.samples import encode, job, prepare, write
 from tests.data.test_images import png
 
 SPEC = job("source", "target", source_test="test")
@@ -135,3 +136,95 @@ def test_without_a_range_one_stray_pixel_does_not_change_an_image(units, stray):
     samples = UNITS[units](light)
     samples[0, 0] = stray
     assert np.abs(load_image(tiff(samples), (24, 24)).pixels[1:, :, 0] - 255 * light[1:]).max() < 1
+
+
+def summary_of(root, images):
+    write(root, {f"{name}.tif": tiff(samples) for name, samples in images.items()})
+    return prepare(root, job("source", "target"), root / "out").summary
+
+
+def grey(samples, *ranges):
+    return load_image(tiff(samples), samples.shape, *ranges).pixels[..., 0].astype(int)
+
+
+def both_domains(draw, levels):
+    return {
+        f"{domain}/{level}/{number}": draw(level)
+        for domain in ("source", "target")
+        for level in levels
+        for number in range(6)
+    }
+
+
+@pytest.mark.parametrize("side", [64, 1024])
+def test_spots_of_four_pixels_keep_their_brightness(side, tmp_path):
+    rng = np.random.default_rng(0)
+
+    def spot(level):
+        samples = rng.normal(100, 5, (side, side)).astype(np.uint16)
+        samples[20:30, 20:30] = 65535
+        samples[11:13, 11:13] = level
+        return with_hot_pixels(samples, rng)
+
+    summary = summary_of(tmp_path, both_domains(spot, (900, 3600)))
+    assert [grey(spot(level), summary.value_ranges)[11, 11] for level in (900, 3600)] == [61, 243]
+    assert not summary.warnings
+
+
+def backlit(level):
+    samples = np.full((32, 32), 65535, np.uint16)
+    samples[8:24, 8:24] = level
+    return samples
+
+
+@pytest.mark.parametrize("level", [0, 10, 60, 200])
+def test_without_a_range_a_white_background_is_white(level):
+    assert grey(backlit(level * 257))[[0, 16], 16].tolist() == [255, level]
+
+
+def test_the_range_reaches_a_white_background(tmp_path):
+    rng = np.random.default_rng(0)
+    images = both_domains(lambda level: backlit(rng.normal(level, 50, (16, 16))), (9000, 15_000))
+    summary = summary_of(tmp_path, images)
+    assert grey(backlit(15_000), summary.value_ranges)[[0, 16], 16].tolist() == [244, 56]
+    assert not summary.warnings
+
+
+def test_another_class_mix_is_not_taken_for_other_units(tmp_path):
+    rng = np.random.default_rng(0)
+    counts = {("source", 3600): 57, ("source", 900): 3, ("target", 900): 20}
+    images = {
+        f"{domain}/{level}/{number}": rng.normal(level, 50, (24, 24)).astype(np.uint16)
+        for (domain, level), count in counts.items()
+        for number in range(count)
+    }
+    ranges = summary_of(tmp_path, images).value_ranges
+    assert ranges.second is None
+    assert (
+        grey(images["source/3600/0"], ranges) - grey(images["source/900/0"], ranges)
+    ).min() > 140
+
+
+@pytest.mark.parametrize(
+    ("folder", "units", "field"),
+    [
+        ("target/other", "float", "target.train"),
+        ("test", "float", "source.test"),
+        ("test", "16-bit", "source.test"),
+    ],
+)
+def test_images_in_units_that_the_range_flattens_are_named(folder, units, field, tmp_path):
+    write_job(tmp_path, "12-bit", "12-bit")
+    light = np.tile(np.linspace(0, 1, 24), (24, 1))
+    write(tmp_path, {f"{folder}/dark/stray.tif": tiff(UNITS[units](light))})
+    [warning] = prepare(tmp_path, SPEC, tmp_path / "out").summary.warnings
+    assert warning.startswith(f"{field}: 1 of 19 deep images")
+    assert "stray.tif" in warning
+    assert "other units" in warning
+
+
+def test_a_16_bit_tiff_in_which_zero_is_white_is_inverted_but_not_for_format_2():
+    image = Image.fromarray(np.full((8, 8), 100 * 257, np.uint16))
+    content = encode(image, "TIFF", tiffinfo={262: 0})
+    assert load_image(content, (8, 8)).pixels[0, 0, 0] == 155
+    assert load_image(content, (8, 8), None).pixels[0, 0, 0] == 100
