@@ -1,10 +1,11 @@
 """One class list for the job, and each manifest's labels matched to it."""
 
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import median
 
 from cotea_core.data import limits
 from cotea_core.data.coding import Coding
@@ -12,9 +13,13 @@ from cotea_core.data.labels import class_key, natural_order, number_of, tidy
 from cotea_core.data.listing import problem_of
 from cotea_core.data.problems import Problems, problem_at, quoted
 from cotea_core.data.readers.records import Record
-from cotea_core.data.spelling import Spellings
+from cotea_core.data.spelling import Spellings, without_marks
 from cotea_core.data.splits import SOURCE_FIELD
 from cotea_core.errors import Problem
+
+# A class is as large as the others if it has this share of their median, and this many images.
+_FULL_SHARE = 0.75
+_FULL_IMAGES = 5
 
 
 @dataclass
@@ -31,10 +36,12 @@ class _Labels:
 
     def __init__(self, records: Iterable[Record]) -> None:
         self.first_records: dict[str, Record] = {}
+        self.sizes: Counter[str] = Counter()
         folders: defaultdict[str, set[str]] = defaultdict(set)
         for record in records:
             if record.label is not None:
                 self.first_records.setdefault(record.label, record)
+                self.sizes[record.label] += 1
                 if len(folders[record.label]) < 2:
                     folders[record.label].add(posixpath.basename(posixpath.dirname(record.image)))
         numbers = {label: number for label in folders if (number := number_of(label)) is not None}
@@ -80,7 +87,7 @@ def match_classes(
     }
     finder = ClassFinder(match.classes, title, origins)
     if not given:
-        match.warnings += finder.near_misses()
+        match.warnings += finder.near_misses(labels)
     misspelt = _misspelt_in_source(labels, finder)
     problems.add(SOURCE_FIELD, misspelt.values())
     if source.numbers:
@@ -166,14 +173,38 @@ class ClassFinder:
         """A class's name for a message, with where the source has it."""
         return _placed(name, self.origins.get(name))
 
-    def near_misses(self) -> list[str]:
+    def near_misses(self, labels: Mapping[str, _Labels] | None = None) -> list[str]:
         """A warning, if some of the source's classes seem to be one class spelt in two ways."""
-        pairs = [" and ".join(map(self.placed, pair)) for pair in self.spellings.near_misses()]
+        alike = self.spellings.near_misses()
+        doubtful = _doubtful(alike, labels) if labels and alike else alike
+        pairs = [" and ".join(map(self.placed, pair)) for pair in doubtful]
         warning = (
             f"{SOURCE_FIELD}: These are learnt as different classes, but may be one that is "
             f"misspelt: {quoted(pairs, show=str)}. Spell them alike, or list the job's `classes`."
         )
         return [warning] if pairs else []
+
+
+def _doubtful(alike: list[tuple[str, str]], labels: Mapping[str, _Labels]) -> list[tuple[str, str]]:
+    """The pairs of alike names that the labelled images do not show to be two classes."""
+    tests = {
+        name: {class_key(each.folder_names.get(label, label)): n for label, n in each.sizes.items()}
+        for name, each in labels.items()
+    }
+    sizes = tests.pop(SOURCE_FIELD)
+    suspects = {class_key(name) for pair in alike for name in pair}
+    others = [size for key, size in sizes.items() if key not in suspects]
+    full = max(_FULL_SHARE * median(others), _FULL_IMAGES) if others else float("inf")
+
+    def are_both_meant(pair: tuple[str, str]) -> bool:
+        """A slip splits one class's images between two names, and another set seldom repeats it."""
+        keys = set(map(class_key, pair))
+        return without_marks(pair[0]) != without_marks(pair[1]) and (
+            all(sizes[key] >= full for key in keys)
+            or any(keys <= it.keys() for it in tests.values())
+        )
+
+    return [pair for pair in alike if not are_both_meant(pair)]
 
 
 def _place_of(label: str, record: Record) -> tuple[str, int | None]:

@@ -12,6 +12,11 @@ _FURTHEST = 0.38
 # merely look like many others, as digits and solar cells do, are not taken for copies.
 _CROWD = 32
 _ROUNDING = 0.01
+# However alike all images are, as from a fixed camera, a very close pair counts if its distance is
+# under this share of that to the next few neighbours.
+_FAR_NEARER = 0.5
+_FEW = 4
+_FURTHEST_IN_CROWD = 0.04
 _MOST_TINT_CHANGE = 16
 _LARGEST_GROUP = 2 * _CROWD
 _BUCKET = 512
@@ -65,9 +70,13 @@ def _alike_pairs(fingerprints: np.ndarray, tick: Tick) -> np.ndarray:
     for rows in _buckets(fingerprints):
         tick()
         distances = _distances(fingerprints[rows])
-        rank = min(_CROWD, len(rows) - 1, len(rows) // 2 + 1)
-        crowd = np.partition(distances, rank)[:, rank]
-        limits[rows] = np.minimum(limits[rows], _FURTHEST * crowd**2 - _ROUNDING)
+        ranks = np.minimum([_FEW, _CROWD], min(len(rows) - 1, len(rows) // 2 + 1))
+        few, crowd = np.partition(distances, ranks)[:, ranks].T
+        # A plain image has so few signs that rounding one of them makes a large distance.
+        one_sign = 1 / np.unpackbits(fingerprints["signs"][rows], axis=2).sum((1, 2)).clip(1)
+        in_crowd = np.minimum(_FAR_NEARER * few - one_sign, _FURTHEST_IN_CROWD)
+        limit = np.maximum(_FURTHEST * crowd**2 - _ROUNDING, in_crowd)
+        limits[rows] = np.minimum(limits[rows], limit)
         first, second = np.nonzero(np.triu(distances < limits[rows], 1))
         pairs = zip(rows[first].tolist(), rows[second].tolist(), strict=True)
         found.update(zip(pairs, distances[first, second].tolist(), strict=True))

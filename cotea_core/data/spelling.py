@@ -44,8 +44,13 @@ class Spellings:
         return names if len(names) <= _MOST_SPELLINGS else []
 
 
+def without_marks(name: str) -> str:
+    """The name's key, without punctuation at its ends."""
+    return class_key(name).strip(_STRAY_MARKS)
+
+
 def _forms(name: str) -> Iterator[str]:
-    key = class_key(name).strip(_STRAY_MARKS)
+    key = without_marks(name)
     places = range(len(key) if 3 <= len(key) <= _LONGEST_NAME else 0)
     return iter({key, *(key[:at] + key[at + 1 :] for at in places if not key[at].isdigit())})
 

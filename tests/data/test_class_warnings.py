@@ -75,6 +75,33 @@ def test_a_misspelt_folder_beside_the_right_one(tmp_path):
     assert "'girafe' (source/girafe) and 'giraffe' (source/giraffe)" in warning
 
 
+@pytest.mark.parametrize("pair", ["table tablet", "plane planet", "stain strain", "desert dessert"])
+def test_alike_names_as_large_as_the_other_classes_raise_no_alarm(tmp_path, pair):
+    assert warnings_for(tmp_path, [*pair.split(), "horse"] * 9 + ["horse"]) == []
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"giraffe": 6, "girafe": 4, "dog": 10},
+        {"giraffe": 50, "girafe": 50, "dog": 100},
+        {"giraffe": 10, "girafe": 10},
+        {"dog": 10, "dog.": 10, "cat": 10},
+    ],
+)
+def test_sizes_do_not_clear_a_split_class_or_a_stray_mark(tmp_path, sizes):
+    [warning] = warnings_for(tmp_path, [name for name, size in sizes.items() for _ in range(size)])
+    assert all(repr(name) in warning for name in list(sizes)[:2])
+
+
+@pytest.mark.parametrize(("tested", "warnings"), [(["bear", "beard"], 0), (["bear", "dog"], 1)])
+def test_a_test_set_with_both_names_clears_them(tmp_path, tested, warnings):
+    write_classes(tmp_path, "source", {"bear": 2, "beard": 2, "dog": 6})
+    write_classes(tmp_path, "test", dict.fromkeys(tested, 1))
+    survey = survey_manifests(job("source", source_test="test"), DataAccess(tmp_path))
+    assert len(survey.annotator.warnings) == warnings
+
+
 def test_an_unknown_class_names_its_near_match(tmp_path):
     write_classes(tmp_path, "source", {"girafe": 2, "dog": 2})
     write_classes(tmp_path, "test", {"giraffe": 1, "dog": 1})

@@ -433,3 +433,20 @@ def test_damaged_manifests_fail_cleanly(tmp_path):
             write(tmp_path, {file: " ".join(changed)})
             outcomes.add(dry_run(tmp_path, scene_job(path)).ok)
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("folder", "images", "is_reported"),
+    [
+        ("coco/annotations", "coco/train2017", False),
+        ("coco/annotations", "coco/images/train2017", False),
+        ("coco", "coco/images", False),
+        ("site/night", "site/images", True),
+        ("coco/annotations", ".", True),
+    ],
+)
+def test_only_an_unusual_folder_of_coco_images_is_reported(tmp_path, folder, images, is_reported):
+    write_pictures(tmp_path, [f"{images}/{id}.png" for id in (7, 8, 9)])
+    write(tmp_path, {(file := f"{folder}/instances_train2017.json"): json.dumps(coco())})
+    warnings = survey_warnings(tmp_path, scene_job(file))
+    assert any("all read from" in warning for warning in warnings) == is_reported

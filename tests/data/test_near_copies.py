@@ -9,6 +9,8 @@ from PIL import Image, ImageEnhance
 from cotea_core.data import scan
 from cotea_core.data.access import DataAccess
 from cotea_core.data.cache import TrunkCache
+from cotea_core.data.fingerprints import appearance_of, fingerprints_of
+from cotea_core.data.near_copies import group_copies
 from cotea_core.data.splits import choose_held_out
 from cotea_core.data.validate import validate_job
 from cotea_core.demo.digits import write_demo_data
@@ -101,6 +103,30 @@ def test_a_source_of_two_photos_still_has_both_sets_and_says_so(root):
     summary = prepare(root, job("source", "target"), root / "out").summary
     assert (summary.splits["source_train"].images, summary.splits["source_test"].images) == (4, 2)
     assert [found.images for found in summary.duplicates] == [2]
+
+
+def groups_of(pictures, formats):
+    files = [encode(Image.fromarray(it), form) for it in pictures for form in formats]
+    rows = ((appearance_of(it), hashlib.sha256(it).digest(), "") for it in files)
+    return np.reshape(group_copies(fingerprints_of(rows), lambda: None), (-1, len(formats)))
+
+
+@pytest.mark.parametrize(("side", "contrast"), [(6, 60), (12, 80), (20, 100)])
+def test_copies_from_a_fixed_camera_are_grouped(side, contrast):
+    rng = np.random.default_rng(0)
+    part = Image.fromarray(rng.integers(40, 215, (24, 24), dtype="u1")).resize((128, 128))
+    pictures = rng.normal(np.asarray(part), 3, (60, 128, 128))
+    for picture, (top, left) in zip(pictures, rng.integers(100, size=(60, 2)), strict=True):
+        picture[top : top + side, left : left + side] += contrast
+    groups = groups_of(pictures.clip(0, 255).astype("u1"), ["png", "bmp", "jpeg"])
+    assert (groups == groups[:, :1]).all(1).sum() >= 54
+    assert 54 <= len(np.unique(groups)) <= 66
+
+
+@pytest.mark.parametrize(("depth", "step"), [("u1", 4), ("u2", 1000)])
+def test_identical_pixels_are_grouped_even_without_detail(depth, step):
+    flat = [np.full((32, 32), step * level, depth) for level in range(1, 41)]
+    assert groups_of(flat, ["png", "tiff"]).tolist() == [[row, row] for row in range(0, 80, 2)]
 
 
 def write_lookalikes(root, kind):

@@ -28,14 +28,12 @@ def is_coco(name: str, area: Area) -> bool:
     return bool(_TOP_KEY.search(start)) and not _NEXT_OBJECT.search(start)
 
 
-def image_folders(name: str) -> list[str]:
+def image_folders(name: str, parent: str) -> list[str]:
     """Where exports put the images, as `train2017` for `annotations/instances_train2017.json`."""
-    folder = posixpath.dirname(name) or "."
     stem = posixpath.splitext(posixpath.basename(name))[0]
     subsets = dict.fromkeys(["", stem.partition("_")[2], stem.rpartition("_")[2], stem])
     return [
         joined(joined(parent, images), subset)
-        for parent in (folder, joined(folder, ".."))
         for images in ("", "images", "data")
         for subset in subsets
     ]

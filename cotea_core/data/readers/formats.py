@@ -58,10 +58,14 @@ def _read_file(name: str, reading: Reading) -> Iterator[Record | Problem]:
     )
     # The benchmarks keep their lists in a folder beside the images.
     bases = [folder, joined(folder, ".."), *reading.area.tops]
+    usual = []
     if reader is coco.read_coco:
-        bases += coco.image_folders(name)
+        above = coco.image_folders(name, joined(folder, ".."))
+        usual = coco.image_folders(name, folder)
+        bases += usual + above
+        usual += above if posixpath.basename(folder).lower() == "annotations" else []
     bases.append(joined(folder, "images"))
-    paths = ListedPaths(bases, reading)
+    paths = ListedPaths(bases, reading, usual)
     # COCO's reader quotes nothing from a file that lacks COCO's structure.
     if reading.area.is_shared and reader is not coco.read_coco:
         require_manifest(name, reader, paths, reading)

@@ -1,7 +1,7 @@
 """From the paths that a manifest lists to the files that they mean."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -22,10 +22,12 @@ Item = TypeVar("Item")
 class ListedPaths:
     """One manifest's paths. The relative ones all start from one of `bases`, its own first."""
 
-    def __init__(self, bases: Sequence[str], reading: Reading) -> None:
+    def __init__(self, bases: Sequence[str], reading: Reading, usual: Collection[str] = ()) -> None:
+        """`usual` are the bases at which the format itself keeps its images."""
         area, options = reading.area, reading.options
         self.bases = [area.name_in_job(options.root)] if options.root else [*dict.fromkeys(bases)]
         self._reading = reading
+        self._usual = usual
         self._prefixes = [
             (start.replace("\\", "/").rstrip("/") + "/", area.name_in_job(options.prefixes[start]))
             for start in sorted(options.prefixes, key=len, reverse=True)
@@ -96,6 +98,8 @@ class ListedPaths:
         base = max(found, key=found.__getitem__)
         if not found[base] or self.any_on_disk(relative):
             return own
+        if base in self._usual and found[base] == sum(found.values()):
+            return base
         self._reading.warnings.append(
             f"None of the listed files is found from the folder {own!r}, so they were all read "
             f"from {base!r}. Set `root` to the folder that is meant."
