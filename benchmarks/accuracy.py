@@ -22,15 +22,14 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.accuracy_tables import PROBE, Row, print_tables
 from benchmarks.domains import SHIFTS, find_tasks, manifests
-from cotea_core.checks import check_networks
-from cotea_core.data.splits import SplitName
 from cotea_core.pipeline import run_stage
-from cotea_core.pipeline.folders import PreparedFolder
-from cotea_core.pipeline.reporting import build_report
-from cotea_core.pipeline.stage import Stage
+from cotea_core.pipeline.artifacts import PreparedFolder, Stage
+from cotea_core.pipeline.check import check_networks
+from cotea_core.report.build import build_report
+from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
-from cotea_core.tasks.table import TASKS
+from cotea_core.tasks.base import TASKS
 
 _KEY = ("settings", "task", "shift", "seed", "teacher", "student")
 

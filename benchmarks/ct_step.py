@@ -17,19 +17,19 @@ import numpy as np
 import torch
 
 from benchmarks.plain_loop import BACKBONE, PlainCoTeaching
-from cotea_core.hardware import use_threads
-from cotea_core.methods.catalog import GammaParams
 from cotea_core.methods.students import Ct, Teachers
-from cotea_core.networks.architecture import Architecture
-from cotea_core.pipeline.teaching import live_teacher
-from cotea_core.presets import PRESETS
-from cotea_core.stages import Monitor, StageContext, Stopped
-from cotea_core.tasks.table import TASKS
+from cotea_core.networks.device import use_threads
+from cotea_core.pipeline.train import live_teacher
+from cotea_core.progress import Monitor, Progress, Stopped
+from cotea_core.schemas.bundle import Architecture
+from cotea_core.schemas.catalog import GammaParams
+from cotea_core.schemas.presets import PRESETS
+from cotea_core.stages import StageContext
+from cotea_core.tasks.base import TASKS
 from cotea_core.training.batches import TrainingData
 from cotea_core.training.checkpoints import Checkpoints
-from cotea_core.training.loop import Trainer
 from cotea_core.training.method import Setup
-from cotea_core.training.progress import Progress
+from cotea_core.training.trainer import Trainer
 
 _CLASSES = 65
 _WARM_UP = 2

@@ -22,11 +22,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cotea_core.cpu import share_cores_politely
-from cotea_core.data.access import DataAccess
-from cotea_core.data.images import Size
-from cotea_core.data.prepare import prepare_data
-from cotea_core.data.splits import SplitName
-from cotea_core.data.survey import survey_manifests
+from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.prepare import prepare_data
+from cotea_core.data.files.access import DataAccess
+from cotea_core.data.images.load import Size
+from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
 

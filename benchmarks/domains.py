@@ -9,9 +9,9 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.splits import field_of
-from cotea_core.data.survey import survey_manifests
+from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.files.access import DataAccess
+from cotea_core.schemas.splits import field_of
 from cotea_core.spec import JobSpec
 
 SHIFTS = ("none", "partial", "long-tailed", "same-domain")

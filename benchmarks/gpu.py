@@ -26,10 +26,10 @@ from PIL import Image
 from torch.overrides import TorchFunctionMode
 
 from benchmarks.plain_loop import PlainCoTeaching, batches_from_files
-from cotea_core.hardware import best_device
 from cotea_core.inference.predictor import Predictor
-from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS
+from cotea_core.networks.device import best_device
 from cotea_core.pipeline import run_job, run_stage
+from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
 from cotea_core.spec import JobSpec
 from cotea_core.stages import BUNDLE_FOLDER, StageContext
 
@@ -100,7 +100,7 @@ def losses_on(device: torch.device, spec: JobSpec) -> np.ndarray:
     """Of every term at every step of a whole job, whose bundle must then predict."""
     with (
         TemporaryDirectory() as folder,
-        patch("cotea_core.pipeline.stage.best_device", lambda: device),
+        patch("cotea_core.pipeline.artifacts.best_device", lambda: device),
     ):
         with SameChances():
             report = run_job(spec, folder)

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from cotea_core.spec import JobSpec
-from cotea_jobs.database import Database
-from cotea_jobs.jobs import JOBS, create_job
+from cotea_jobs.db.database import Database
+from cotea_jobs.resources.jobs import JOBS, create_job
 from cotea_jobs.settings import Settings
 
 _QUICKLY = {"steps": 200, "image_size": 32}

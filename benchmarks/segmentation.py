@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import confusion_matrix
 
-from cotea_core.data.prepared import PreparedData
+from cotea_core.data.dataset.prepared import PreparedData
 from cotea_core.pipeline import run_stage
-from cotea_core.pipeline.folders import ModelFolder
+from cotea_core.pipeline.artifacts import ModelFolder
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
-from cotea_core.tasks.answers import ANSWERS
+from cotea_core.tasks.outputs import ANSWERS
 
 
 def confusion(pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) -> np.ndarray:

@@ -28,8 +28,8 @@ import psutil
 from PIL import Image
 
 from cotea_client import Client, ServerError
-from cotea_core.inference.bundle_info import WEIGHTS_FILE
-from cotea_jobs.views import JobView, Status
+from cotea_core.schemas.bundle import WEIGHTS_FILE
+from cotea_jobs.schemas.bodies import JobView, Status
 
 SEEDS = 5
 JOB = {

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
 
-from cotea_core.data.manifest_spec import Manifest
-from cotea_core.data.splits import SPLITS, SplitName
-from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS
-from cotea_core.presets import PresetName, TaskName
-from cotea_core.schema import Schema
+from cotea_core.schemas.base import Schema
+from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
+from cotea_core.schemas.manifest import Manifest
+from cotea_core.schemas.presets import PresetName, TaskName
+from cotea_core.schemas.splits import SPLITS, SplitName
 
 if TYPE_CHECKING:
     UdaMethodName = str

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cotea_core.data.access import DataAccess
+from cotea_core.data.files.access import DataAccess
+from cotea_core.progress import Monitor
 from cotea_core.spec import JobSpec
 
 # What the `export` stage leaves in its folder.
@@ -24,30 +25,6 @@ def stage_graph(spec: JobSpec) -> dict[str, tuple[str, ...]]:
         "student": ("prepare", *teachers),
         "export": ("prepare", *teachers, "student"),
     }
-
-
-class Stopped(Exception):
-    """The stage was asked to stop. It has saved a checkpoint if it had anything to save."""
-
-
-class Monitor:
-    """A running stage's line to whoever started it. This one ignores everything."""
-
-    def stage_started(self, name: str) -> None:
-        """Only where one process runs a whole job."""
-
-    def device_chosen(self, device: str) -> None:
-        """Called as a stage starts, with `cpu` or `cuda`."""
-
-    def progress(self, fraction: float, losses: Mapping[str, float]) -> None:
-        """Called a few times a second at most, with a fraction that never falls."""
-
-    def checkpoint_saved(self, file: Path) -> None:
-        """`file` is complete and synced. The stage's next checkpoint replaces it atomically."""
-
-    def should_stop(self) -> bool:
-        """Polled at every step, so it must be cheap. True makes the stage raise `Stopped`."""
-        return False
 
 
 @dataclass(frozen=True)

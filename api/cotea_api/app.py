@@ -10,12 +10,12 @@ from fastapi_offline import FastAPIOffline
 from starlette.types import Scope
 
 from cotea_api import dashboard
-from cotea_api.access import DOCS_ASSETS, AccessGuard, require_key_beyond_loopback
-from cotea_api.body_limit import JsonBodyLimit, takes_upload
 from cotea_api.errors import handle_errors
 from cotea_api.events import Streams
-from cotea_api.lanes import Lanes
-from cotea_api.metrics import Metrics, RequestTimer
+from cotea_api.limits import Lanes
+from cotea_api.middleware.auth import DOCS_ASSETS, AccessGuard, require_key_beyond_loopback
+from cotea_api.middleware.body_limit import JsonBodyLimit, takes_upload
+from cotea_api.middleware.metrics import Metrics, RequestTimer
 from cotea_api.routes import (
     aliases,
     datasets,
@@ -28,12 +28,12 @@ from cotea_api.routes import (
     service,
     submit,
 )
-from cotea_api.serving import Serving
+from cotea_api.serving.model_cache import Serving
 from cotea_core.cpu import share_cores_politely
 from cotea_jobs.backend import Backend
-from cotea_jobs.reconciler import Reconciler
-from cotea_jobs.telemetry import switch_off_telemetry
-from cotea_jobs.views import Failure
+from cotea_jobs.process.telemetry import switch_off_telemetry
+from cotea_jobs.scheduling.reconciler import Reconciler
+from cotea_jobs.schemas.bodies import Failure
 
 _ROUTES = (submit, jobs, datasets, files, predict, sample, evaluations, models, aliases, service)
 _DESCRIPTION = """One image model for your labelled domain and a new, unlabelled one.

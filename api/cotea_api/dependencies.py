@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import Depends, Header, Query, Request
 
 from cotea_api.events import Streams
-from cotea_api.lanes import Lanes
-from cotea_api.metrics import Metrics
-from cotea_api.serving import Serving
+from cotea_api.limits import Lanes
+from cotea_api.middleware.metrics import Metrics
+from cotea_api.serving.model_cache import Serving
 from cotea_jobs.backend import Backend
 
 

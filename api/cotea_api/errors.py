@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from cotea_core.errors import CoteaError, Problem
-from cotea_jobs.database import OUTAGES, log_outage
+from cotea_jobs.db.database import OUTAGES, log_outage
 from cotea_jobs.errors import (
     ArtifactMissing,
     Conflict,
@@ -20,8 +20,8 @@ from cotea_jobs.errors import (
     StoreUnavailable,
     is_disk_full,
 )
-from cotea_jobs.validation import describe_invalid_request
-from cotea_jobs.views import ErrorView, Failure
+from cotea_jobs.schemas.bodies import ErrorView, Failure
+from cotea_jobs.schemas.validation import describe_invalid_request
 
 # What `json.loads` raises besides a syntax error. FastAPI wraps it in a 400 that names no cause.
 _UNPARSABLE_JSON = (ValueError, RecursionError)

@@ -10,12 +10,12 @@ import anyio
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import ServerSentEvent
 
-from cotea_api.lanes import Lane
-from cotea_jobs.database import OUTAGES, Database
+from cotea_api.limits import Lane
+from cotea_jobs.db.database import OUTAGES, Database
 from cotea_jobs.errors import NotFound
-from cotea_jobs.job_log import history_after
-from cotea_jobs.runs import Runs
-from cotea_jobs.views import LogEntryView, LossPoint, RunView
+from cotea_jobs.resources.job_log import history_after
+from cotea_jobs.resources.runs import Runs
+from cotea_jobs.schemas.bodies import LogEntryView, LossPoint, RunView
 
 Events = AsyncIterator[ServerSentEvent]
 

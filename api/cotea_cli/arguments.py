@@ -1,13 +1,12 @@
-"""The command line. It imports nothing heavy, so that `--help` is instant."""
+"""The command line and its exit statuses. It imports nothing heavy, so `--help` is instant."""
 
 import argparse
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, NoReturn
-
-from cotea_cli.exits import MEANINGS
 
 # Each flag of a job: its field, its value's name, and its help.
 JOB_FLAGS = {
@@ -35,6 +34,34 @@ _MODEL = "a model's id, its alias or its job's id"
 _RUN = "a job's or an evaluation's id"
 
 Command = Callable[[str, str, str], ArgumentParser]
+
+
+class Exit(IntEnum):
+    OK = 0
+    REFUSED = 1
+    USAGE = 2
+    FAILED = 3
+    CANCELLED = 4
+    UNAVAILABLE = 5
+    UNAUTHORIZED = 6
+    PARTIAL = 7
+    REJECTED = 8
+    INTERRUPTED = 130
+    BROKEN_PIPE = 141
+
+
+MEANINGS = {
+    Exit.OK: "done",
+    Exit.REFUSED: "the job, the data or the request was refused",
+    Exit.USAGE: "the command line or a setting is wrong, or names a file that cannot be used",
+    Exit.FAILED: "the job or evaluation failed",
+    Exit.CANCELLED: "it was cancelled",
+    Exit.UNAVAILABLE: "the server is down or busy; try again",
+    Exit.UNAUTHORIZED: "the key is missing or wrong",
+    Exit.PARTIAL: "some images were unreadable; the others were predicted",
+    Exit.REJECTED: "the job succeeded, but its model is rejected; the model is kept",
+    Exit.INTERRUPTED: "Ctrl-C; a submitted job keeps running",
+}
 
 
 class UsageError(Exception):
@@ -240,11 +267,11 @@ def _add_models(remote: Command) -> None:
     imported.add_argument("--alias", metavar="NAME", help="point this alias to it")
     _add_force(imported, "set the alias even if the model was rejected")
 
-    upload = remote("upload", "stored:upload", "Upload data, for jobs that name it by its id.")
+    upload = remote("upload", "datasets:upload", "Upload data, for jobs that name it by its id.")
     upload.add_argument("path", type=Path, metavar="PATH", help="a folder, a zip or a tar")
     upload.add_argument("--name", help="your own label for it (default: its name)")
-    _add_limit(remote("uploads", "stored:uploads", "List uploaded data."))
-    delete = remote("delete", "stored:delete", "Delete jobs, evaluations, models or uploads.")
+    _add_limit(remote("uploads", "datasets:uploads", "List uploaded data."))
+    delete = remote("delete", "datasets:delete", "Delete jobs, evaluations, models or uploads.")
     delete.add_argument("ids", nargs="+", metavar="ID")
     _add_force(delete, "delete a model even if an alias could be rolled back to it")
 
@@ -259,8 +286,8 @@ def _add_service(command: Command) -> None:
         action=argparse.BooleanOptionalAction,
         help="start a worker too (default: unless COTEA_BROKER_URL is set)",
     )
-    _add_service_options(command("worker", "worker:worker", "Start a worker."))
-    _add_home(command("migrate", "startup:migrate", "Bring the database to the current schema."))
+    _add_service_options(command("worker", "service:worker", "Start a worker."))
+    _add_home(command("migrate", "service:migrate", "Bring the database to the current schema."))
 
 
 def _add_job(parser: ArgumentParser) -> None:

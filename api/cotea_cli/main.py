@@ -1,7 +1,6 @@
 """Runs a command. Its module is imported only then, to start quickly."""
 
 import gc
-import importlib
 import importlib.util
 import io
 import os
@@ -10,9 +9,8 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from cotea_cli.arguments import UsageError, build_parser
-from cotea_cli.exits import Exit
-from cotea_jobs.telemetry import switch_off_telemetry
+from cotea_cli.arguments import Exit, UsageError, build_parser
+from cotea_jobs.process.telemetry import switch_off_telemetry
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = _run(options)
         sys.stdout.flush()
     except CoteaError as error:
-        from cotea_cli.failures import report_failure
+        from cotea_cli.errors import report_failure
 
         return report_failure(error, options)
     except KeyboardInterrupt:
@@ -55,14 +53,15 @@ def _without_collecting() -> Iterator[None]:
 
 
 def _run(options: Namespace) -> int:
+    from pkgutil import resolve_name
+
     from cotea_core.errors import CoteaError
 
     if "usage_error" in options:
         raise CoteaError("invalid_argument", options.usage_error)
-    module, function = options.run.split(":")
     try:
         with _without_collecting():
-            command = getattr(importlib.import_module(f"cotea_cli.{module}"), function)
+            command = resolve_name(f"cotea_cli.commands.{options.run}")
         return int(command(options))
     except OSError as error:
         if error.filename is None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from cotea_cli.exits import Exit
-from cotea_cli.terminal import Terminal
+from cotea_cli.arguments import Exit
+from cotea_cli.output.terminal import Terminal
 from cotea_client import Client
 from cotea_core.errors import CoteaError
-from cotea_jobs.views import DEFAULT_ALIAS, Page, Status
+from cotea_jobs.schemas.bodies import DEFAULT_ALIAS, Page, Status
 
 Item = TypeVar("Item")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from cotea_client.files import cannot_read
-from cotea_core.data.filenames import NOT_TEXT
+from cotea_core.data.files.access import NOT_TEXT
 from cotea_core.errors import CoteaError
 
 _CHUNK_BYTES = 2**20

@@ -13,11 +13,11 @@ from cotea_client.connection import PATIENT, Connection, OnProgress, json_body
 from cotea_client.files import files_under
 from cotea_client.following import Event
 from cotea_client.predicting import Image, PredictionStream, none_readable
-from cotea_core.data.summary import Validation
 from cotea_core.errors import CoteaError
-from cotea_core.evaluation.report import Report
 from cotea_core.inference.bundle_zip import pack_bundle
-from cotea_jobs.views import (
+from cotea_core.schemas.data_summary import Validation
+from cotea_core.schemas.report import Report
+from cotea_jobs.schemas.bodies import (
     DEFAULT_ALIAS,
     AliasView,
     DatasetView,
@@ -36,7 +36,7 @@ from cotea_jobs.views import (
 )
 
 if TYPE_CHECKING:  # Building these schemas takes longer than most calls.
-    from cotea_core.data.manifest_spec import ManifestOptions
+    from cotea_core.schemas.manifest import ManifestOptions
     from cotea_core.spec import JobSpec
 
 DEFAULT_URL = "http://127.0.0.1:8000"

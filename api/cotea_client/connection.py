@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from cotea_client.bodies import Body
 from cotea_client.files import whole_file
 from cotea_core.errors import CoteaError
-from cotea_jobs.views import ErrorView, Failure
+from cotea_jobs.schemas.bodies import ErrorView, Failure
 
 Answer = TypeVar("Answer", bound=BaseModel)
 OnProgress = Callable[[int, int | None], None]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cotea_core.data.filenames import is_junk
+from cotea_core.data.files.access import is_junk
 from cotea_core.errors import CoteaError
 
 

@@ -9,7 +9,7 @@ import httpx
 from httpx_sse import EventSource
 
 from cotea_client.connection import Connection, ServerError
-from cotea_jobs.views import ErrorView, LogEntryView, LossPoint, RunView
+from cotea_jobs.schemas.bodies import ErrorView, LogEntryView, LossPoint, RunView
 
 Run = TypeVar("Run", bound=RunView)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from cotea_client.connection import Connection, ServerError
 from cotea_client.files import cannot_read
 from cotea_core.errors import CoteaError, Problem
-from cotea_core.inference.predictions import MaskPrediction, Prediction
-from cotea_jobs.views import ErrorView, Failure, Predictions
+from cotea_core.schemas.predictions import MaskPrediction, Prediction
+from cotea_jobs.schemas.bodies import ErrorView, Failure, Predictions
 
 Image = Path | str | bytes
 Result = Prediction | MaskPrediction | Failure

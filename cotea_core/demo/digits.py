@@ -1,11 +1,19 @@
-"""The shipped sample of digits. CREDITS.md gives its terms and how it was drawn."""
+"""The demo's digits and its job. CREDITS.md gives their terms and how they were chosen."""
 
 from importlib.resources import files
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
+
+DEMO_JOB: dict[str, Any] = {
+    "source": {"train": "mnist/train", "test": "mnist/test"},
+    "target": {"train": "optdigits/train", "test": "optdigits/test"},
+    # Digits are unlike the photos that frozen features know.
+    "preset": "finetune",
+}
 
 CREDIT = (
     "MNIST by Yann LeCun, Corinna Cortes and Christopher Burges (CC BY-SA 3.0). "

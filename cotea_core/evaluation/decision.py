@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from cotea_core.data.problems import quoted
-from cotea_core.data.summary import DataSummary
-from cotea_core.evaluation.findings import Domain
-from cotea_core.evaluation.measurement import Measurement
-from cotea_core.evaluation.report import Caution, Choice, Decision, Verdict
+from cotea_core.data.files.problems import quoted
+from cotea_core.schemas.data_summary import DataSummary
+from cotea_core.schemas.report import Choice, Decision, Domain, Measurement, Verdict, VerdictWarning
 
 GOOD_SCORE = 80
 # Of the way from guessing to a perfect score.
@@ -24,7 +22,7 @@ class Estimate:
     """What the target's unlabelled images say about the student."""
 
     score: float
-    warnings: list[Caution]
+    warnings: list[VerdictWarning]
     corroborated: bool = False
     """Whether the evidence is strong enough to ship on with no target label."""
 
@@ -131,7 +129,7 @@ def _measured_sentence(domain: Domain, found: Measurement) -> str:
 
 def _measured_warnings(
     tested: Mapping[Domain, Measurement], source_change: float | None
-) -> Iterator[Caution]:
+) -> Iterator[VerdictWarning]:
     for domain, found in tested.items():
         score, low = found.headline.score, found.headline.low
         if _skill(found, score) < _LEAST_SKILL or (low is not None and _skill(found, low) <= 0):
@@ -139,19 +137,19 @@ def _measured_warnings(
                 "source": 'Check its labels, add images, or try the preset "finetune".',
                 "target": "Check that its test labels mean what the source's do.",
             }[domain]
-            yield Caution(
+            yield VerdictWarning(
                 code="near_chance",
                 message=f"The {domain}'s score of {score:.1f} is not clearly above chance: "
                 f"guessing gives {found.chance:.1f}. {remedy}",
             )
         if missed := [each.label for each in found.per_class if each.support and not each.score]:
-            yield Caution(
+            yield VerdictWarning(
                 code="class_missed",
                 message=f"On the {domain}'s test images the student never gets {quoted(missed, 5)} "
                 "right. Add source images of what it misses.",
             )
     if source_change is not None and source_change < -_SOURCE_DROP:
-        yield Caution(
+        yield VerdictWarning(
             code="source_dropped",
             message=f"The student is {-source_change:.1f} points below the source teacher on the "
             "source. More training.steps may close the gap.",

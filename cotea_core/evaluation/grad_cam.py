@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cotea_core.hardware import mixed_precision
 from cotea_core.networks.backbones import UpperBlocks
+from cotea_core.networks.device import mixed_precision
 
 _LEAST_MAP_SIDE = 3
 

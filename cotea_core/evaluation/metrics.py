@@ -1,22 +1,32 @@
-"""Accuracy and mIoU, in percent, with their 95% confidence intervals. No torch."""
+"""Accuracy and mIoU in percent, with 95% intervals, each class's score and the confusions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from cotea_core.data.labels import IGNORE
-from cotea_core.evaluation.measurement import Interval, MetricName
-from cotea_core.presets import TaskName
+from cotea_core.schemas.labels import IGNORE
+from cotea_core.schemas.presets import TaskName
+from cotea_core.schemas.report import (
+    MATRIX_CLASSES,
+    ClassResult,
+    Confusion,
+    Interval,
+    Measurement,
+    MetricName,
+    Mistake,
+)
 
 _Z = 1.959964
 _RESAMPLES = 1000
 _RESAMPLES_AT_ONCE = 50
 _IMBALANCE = 3
 
+_MISTAKES = 10
 
-class Cells(NamedTuple):
+
+class SparseConfusion(NamedTuple):
     """The cells of a confusion matrix that are not zero. All of it may not fit in memory."""
 
     truth: np.ndarray
@@ -24,7 +34,7 @@ class Cells(NamedTuple):
     counts: np.ndarray
 
 
-class Tally(Protocol):
+class Metric(Protocol):
     """One model's answers on one test set. Several together are the expanded domain."""
 
     metric: ClassVar[MetricName]
@@ -37,7 +47,7 @@ class Tally(Protocol):
     def add(self, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """Counts one image, and returns where it is labelled."""
 
-    def cells(self) -> Cells: ...
+    def cells(self) -> SparseConfusion: ...
 
     @staticmethod
     def class_score(right: int, true: int, predicted: int) -> float | None: ...
@@ -76,10 +86,10 @@ class Accuracy:
         self._predicted.append(int(predicted))
         return np.array(True)
 
-    def cells(self) -> Cells:
+    def cells(self) -> SparseConfusion:
         places = np.array(self._truth, np.int64) * self._classes + self._predicted
         places, counts = np.unique(places, return_counts=True)
-        return Cells(places // self._classes, places % self._classes, counts)
+        return SparseConfusion(places // self._classes, places % self._classes, counts)
 
     @staticmethod
     def class_score(right: int, true: int, predicted: int) -> float | None:
@@ -173,9 +183,9 @@ class MeanIoU:
             self._overlaps.append(np.stack([shared, confusion.sum(0) + confusion.sum(1) - shared]))
         return np.asarray(truth != IGNORE)
 
-    def cells(self) -> Cells:
+    def cells(self) -> SparseConfusion:
         truth, predicted = self._confusion.nonzero()
-        return Cells(truth, predicted, self._confusion[truth, predicted])
+        return SparseConfusion(truth, predicted, self._confusion[truth, predicted])
 
     @staticmethod
     def class_score(right: int, true: int, predicted: int) -> float | None:
@@ -223,4 +233,88 @@ def _percentiles(scores: np.ndarray, domains: Sequence[MeanIoU]) -> Interval:
     return Interval(score=scores[0], low=min(low, scores[0]), high=max(high, scores[0]))
 
 
-METRICS: dict[TaskName, type[Tally]] = {"classification": Accuracy, "segmentation": MeanIoU}
+METRICS: dict[TaskName, type[Metric]] = {"classification": Accuracy, "segmentation": MeanIoU}
+
+
+def summarise(
+    domains: Sequence[Metric], classes: Sequence[str], listed: Iterable[int] | None = None
+) -> Measurement:
+    """Of one test set, or of several as one domain. `listed` limits the classes' own scores."""
+    kind = type(domains[0])
+    cells = _pooled(domains)
+    right, true, predicted = _class_totals(cells, len(classes))
+    per_class = [
+        ClassResult(
+            label=classes[index],
+            support=true[index],
+            score=_rounded(kind.class_score(right[index], true[index], predicted[index])),
+            precision=_rounded(100 * right[index] / predicted[index] if predicted[index] else None),
+        )
+        for index in (range(len(classes)) if listed is None else listed)
+    ]
+    return Measurement(
+        **dict(kind.score(domains)),
+        metric=kind.metric,
+        images=sum(map(len, domains)),
+        balanced=kind.balanced(domains),
+        chance=kind.chance(true),
+        per_class=per_class,
+        confusion=_confusion(cells, classes, errors=true + predicted - 2 * right),
+        mistakes=_mistakes(cells, classes, true),
+    )
+
+
+def weakest_classes(domains: Sequence[Metric], classes: int, most: int) -> list[int]:
+    """Those with the lowest scores, in the classes' order. Absent ones are the last to be taken."""
+    scores = map(type(domains[0]).class_score, *_class_totals(_pooled(domains), classes))
+    order = np.argsort([np.inf if score is None else score for score in scores], stable=True)
+    return sorted(order[:most].tolist())
+
+
+def _pooled(domains: Sequence[Metric]) -> SparseConfusion:
+    return SparseConfusion(
+        *map(np.concatenate, zip(*(each.cells() for each in domains), strict=True))
+    )
+
+
+def _class_totals(cells: SparseConfusion, classes: int) -> np.ndarray:
+    """Three rows: how often each class was got right, was the truth, and was predicted."""
+    right = cells.counts * (cells.truth == cells.predicted)
+    parts = (cells.truth, right), (cells.truth, cells.counts), (cells.predicted, cells.counts)
+    return np.array([np.bincount(index, counts, classes) for index, counts in parts], np.int64)
+
+
+def _confusion(cells: SparseConfusion, classes: Sequence[str], errors: np.ndarray) -> Confusion:
+    shown = np.sort(np.argsort(-errors, kind="stable")[:MATRIX_CLASSES])
+    labels: list[str | None] = [classes[index] for index in shown]
+    if len(shown) < len(classes):
+        labels.append(None)
+    place = np.full(len(classes), len(shown))
+    place[shown] = np.arange(len(shown))
+    counts = np.zeros((len(labels), len(labels)), np.int64)
+    np.add.at(counts, (place[cells.truth], place[cells.predicted]), cells.counts)
+    return Confusion(labels=labels, counts=counts.tolist())
+
+
+def _mistakes(cells: SparseConfusion, classes: Sequence[str], true: np.ndarray) -> list[Mistake]:
+    wrong = cells.truth != cells.predicted
+    # Two domains may each have the same cell.
+    places = cells.truth[wrong] * len(classes) + cells.predicted[wrong]
+    places, groups = np.unique(places, return_inverse=True)
+    counts = np.bincount(groups, cells.counts[wrong]).astype(np.int64)
+    commonest = np.argsort(-counts, kind="stable")[:_MISTAKES]
+    return [
+        Mistake(
+            truth=classes[truth],
+            predicted=classes[predicted],
+            count=count,
+            share=round(100 * count / true[truth], 2),
+        )
+        for truth, predicted, count in zip(
+            *np.divmod(places[commonest], len(classes)), counts[commonest], strict=True
+        )
+    ]
+
+
+def _rounded(score: float | None) -> float | None:
+    return None if score is None else round(score, 2)

@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cotea_core.evaluation.clustering import class_means
-from cotea_core.evaluation.neighbours import NeighbourGraph, nearest
+from cotea_core.evaluation.neighbours import NeighbourGraph, class_means, nearest
 
 # Enough to estimate a shift or a rate. Rows are in hash order, so the first are a fair sample.
 SAMPLE_SIZE = 4096
@@ -23,7 +22,7 @@ _WHITENING_RIDGE = 10
 _WHITENED_SHARE = 0.6
 
 
-class DomainPair:
+class DomainEmbeddings:
     """Embeddings of labelled source images and of unlabelled target images."""
 
     def __init__(self, source: Tensor, labels: Tensor, target: Tensor, classes: int) -> None:
@@ -81,7 +80,7 @@ class DomainPair:
         covered = nearest(target, source, 1)[0] >= usual.quantile(_OUTLYING)
         return mixing >= _LEAST_MIXING and float(covered.float().mean()) >= _LEAST_COVERED
 
-    def likeness(self, predicted: Tensor) -> float:
+    def prototype_alignment(self, predicted: Tensor) -> float:
         """The cosine between how the source's classes lie and how the `predicted` ones do.
 
         Near 1 within one domain, and near 0 where the features carry no classes across.

@@ -9,23 +9,21 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from cotea_core.inference.bundle_info import (
+from cotea_core.networks.backbones import cut_backbone
+from cotea_core.networks.network import Network, add_head, save_weights
+from cotea_core.runtime.compiled_model import Top, Trunk, close_calls
+from cotea_core.runtime.onnx_trace import Untraceable
+from cotea_core.runtime.quantise import Scales
+from cotea_core.runtime.select import batch_size, exact_runtime, gated_trial
+from cotea_core.schemas.bundle import (
     INFO_FILE,
     SCALES_FILE,
     WEIGHTS_FILE,
+    Architecture,
     BundleInfo,
     Runtime,
     read_bundle_info,
 )
-from cotea_core.inference.close_calls import close_calls
-from cotea_core.inference.halves import Top, Trunk
-from cotea_core.inference.int8 import Scales
-from cotea_core.inference.runtimes import batch_size, exact_runtime, gated_trial
-from cotea_core.inference.tracing import Untraceable
-from cotea_core.networks.architecture import Architecture
-from cotea_core.networks.backbones import cut_backbone
-from cotea_core.networks.network import Network, add_head
-from cotea_core.networks.weights import save_weights
 
 
 class Layers(nn.Module):

@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path, PurePosixPath
 
 from cotea_core.errors import CoteaError
-from cotea_core.inference.bundle_info import FINGERPRINTS_FILE, INFO_FILE, SCALES_FILE, WEIGHTS_FILE
+from cotea_core.schemas.bundle import FINGERPRINTS_FILE, INFO_FILE, SCALES_FILE, WEIGHTS_FILE
 
 _MOST_BYTES = {INFO_FILE: 2**23, WEIGHTS_FILE: 2**33, SCALES_FILE: 2**27, FINGERPRINTS_FILE: 2**24}
 # Weights hardly compress, so a file that swells far more than this holds something else.

@@ -12,15 +12,20 @@ import numpy as np
 import PIL.Image
 import torch
 
-from cotea_core.data.images import Decoded, Size, load_image
+from cotea_core.data.images import draw
+from cotea_core.data.images.load import Decoded, Size, load_image
 from cotea_core.errors import CoteaError
-from cotea_core.hardware import DeviceChoice, best_device, explaining_out_of_memory, use_threads
 from cotea_core.inference.bundle import Bundle
-from cotea_core.inference.bundle_info import INFO_FILE, Precision
-from cotea_core.inference.importing import unpack_checked
-from cotea_core.inference.predictions import MaskPrediction, Prediction
-from cotea_core.tasks import colours
-from cotea_core.tasks.answers import ANSWERS
+from cotea_core.inference.validate import unpack_checked
+from cotea_core.networks.device import (
+    DeviceChoice,
+    best_device,
+    explaining_out_of_memory,
+    use_threads,
+)
+from cotea_core.schemas.bundle import INFO_FILE, Precision
+from cotea_core.schemas.predictions import MaskPrediction, Prediction
+from cotea_core.tasks.outputs import ANSWERS
 
 Image = bytes | Path | str
 Answer = Prediction | MaskPrediction
@@ -76,9 +81,7 @@ class Predictor:
         answer = answers.decode(output, self.info.classes, size)
         if under is not None and isinstance(answer, MaskPrediction):
             mask = np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(answer.mask))))
-            answer.overlay = colours.png_text(
-                colours.overlay(self._load_image(under, size).pixels, mask)
-            )
+            answer.overlay = draw.png_text(draw.overlay(self._load_image(under, size).pixels, mask))
         return answer
 
     @_explaining_out_of_memory

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from cotea_core.methods.adaptation import Adaptation, certainty_weights
-from cotea_core.methods.adversarial import (
+from cotea_core.methods.common.adaptation import Adaptation, certainty_weights
+from cotea_core.methods.common.adversarial import (
     discriminator,
     domain_loss,
     hidden_width,
@@ -14,8 +14,8 @@ from cotea_core.methods.adversarial import (
     reverse_gradient,
     standardised,
 )
-from cotea_core.methods.uda_params import CdanParams
 from cotea_core.networks.network import Output
+from cotea_core.schemas.uda_params import CdanParams
 from cotea_core.training.method import Clock, Losses, Setup
 
 _MAX_EXACT_WIDTH = 4096

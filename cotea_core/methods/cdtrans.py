@@ -7,14 +7,13 @@ import torch
 from timm.layers.attention import Attention
 from torch import Tensor, nn
 
-from cotea_core.evaluation.clustering import centroid_labels
-from cotea_core.evaluation.neighbours import nearest
-from cotea_core.methods.domain_features import features_of_domains
-from cotea_core.methods.own_batches import choose, read
-from cotea_core.methods.source_stage import SourceStage
-from cotea_core.methods.uda_params import CdTransParams
+from cotea_core.evaluation.neighbours import centroid_labels, nearest
+from cotea_core.methods.common.pseudo_labels import choose, features_of_domains, read
+from cotea_core.methods.source_only import SourceStage
+from cotea_core.networks.device import to_device
 from cotea_core.networks.network import Network, statistics_not_kept
-from cotea_core.training.batches import Batch, TrainingData, to_device
+from cotea_core.schemas.uda_params import CdTransParams
+from cotea_core.training.batches import Batch, TrainingData
 from cotea_core.training.method import Clock, Losses, Method, Setup
 
 # The paper pairs the images every 10 of 40 epochs.

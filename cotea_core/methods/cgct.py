@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cotea_core.methods.adaptation import mean_where
-from cotea_core.methods.adversarial import domain_loss, hidden_width, standardised
 from cotea_core.methods.cdan import ConditionalDiscriminator
-from cotea_core.methods.domain_features import features_of_domains
-from cotea_core.methods.uda_params import CgctParams
-from cotea_core.networks.network import Network, Output, forward_apart
+from cotea_core.methods.common.adaptation import mean_where
+from cotea_core.methods.common.adversarial import domain_loss, hidden_width, standardised
+from cotea_core.methods.common.pseudo_labels import features_of_domains
+from cotea_core.networks.network import Network, Output, forward_per_domain
+from cotea_core.schemas.uda_params import CgctParams
 from cotea_core.training.batches import Batch, TrainingData
 from cotea_core.training.method import Clock, Losses, Method, Setup
 
@@ -100,7 +100,7 @@ class AdversarialRound(_TwoHeads):
         self.discriminator = ConditionalDiscriminator(setup, self.network.width)
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
-        source, target = forward_apart(self.network, batch.source.inputs, batch.target.inputs)
+        source, target = forward_per_domain(self.network, batch.source.inputs, batch.target.inputs)
         labels = batch.source_labels
         return {
             **self.head_losses(source, target, labels, torch.full_like(labels, _UNKNOWN)),
@@ -133,6 +133,6 @@ class Cgct(_TwoHeads):
             self.labels[rows] = self.confident(logits[len(mates) :])
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
-        source, target = forward_apart(self.network, batch.source.inputs, batch.target.inputs)
+        source, target = forward_per_domain(self.network, batch.source.inputs, batch.target.inputs)
         target_labels = self.labels[batch.target.index]
         return self.head_losses(source, target, batch.source_labels, target_labels)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from cotea_core.methods.adaptation import Adaptation
-from cotea_core.methods.adversarial import (
+from cotea_core.methods.common.adaptation import Adaptation
+from cotea_core.methods.common.adversarial import (
     ClassDiscriminators,
     discriminator,
     domain_loss,
@@ -14,8 +14,8 @@ from cotea_core.methods.adversarial import (
     reverse_gradient,
     standardised,
 )
-from cotea_core.methods.uda_params import DaanParams
 from cotea_core.networks.network import Output
+from cotea_core.schemas.uda_params import DaanParams
 from cotea_core.training.batches import TrainingData
 from cotea_core.training.method import Clock, Losses, Setup
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from cotea_core.methods.adaptation import Adaptation
-from cotea_core.methods.adversarial import (
+from cotea_core.methods.common.adaptation import Adaptation
+from cotea_core.methods.common.adversarial import (
     discriminator,
     domain_loss,
     hidden_width,
@@ -11,8 +11,8 @@ from cotea_core.methods.adversarial import (
     reverse_gradient,
     standardised,
 )
-from cotea_core.methods.uda_params import WeightParams
 from cotea_core.networks.network import Output
+from cotea_core.schemas.uda_params import WeightParams
 from cotea_core.training.method import Clock, Losses, Setup
 
 

@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from cotea_core.methods.adaptation import Adaptation
-from cotea_core.methods.uda_params import DdcParams
+from cotea_core.methods.common.adaptation import Adaptation
 from cotea_core.networks.network import NECK_WIDTH, Output
+from cotea_core.schemas.uda_params import DdcParams
 from cotea_core.training.method import Clock, Losses, Setup
 
 

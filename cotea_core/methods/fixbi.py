@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cotea_core.methods.adaptation import mean_where
-from cotea_core.methods.adversarial import standardised
+from cotea_core.methods.common.adaptation import mean_where
+from cotea_core.methods.common.adversarial import standardised
 from cotea_core.methods.dann import Dann
-from cotea_core.methods.uda_params import FixBiParams, WeightParams
 from cotea_core.networks.network import Network, Output, statistics_not_kept
+from cotea_core.schemas.uda_params import FixBiParams, WeightParams
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Method, Setup
 

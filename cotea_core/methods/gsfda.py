@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from cotea_core.evaluation.neighbours import nearest
-from cotea_core.methods.adaptation import diversity
-from cotea_core.methods.domain_features import features_of
-from cotea_core.methods.source_stage import SourceStage, smoothed_loss
-from cotea_core.methods.uda_params import GsfdaParams
+from cotea_core.methods.common.adaptation import diversity
+from cotea_core.methods.common.pseudo_labels import features_of
+from cotea_core.methods.source_only import SourceStage, smoothed_loss
 from cotea_core.networks.network import Network, Output
+from cotea_core.schemas.uda_params import GsfdaParams
 from cotea_core.training.batches import Batch, TrainingData
 from cotea_core.training.method import Clock, Losses, Method, Setup
 

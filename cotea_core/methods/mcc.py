@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from cotea_core.methods.adaptation import Adaptation, certainty_weights
-from cotea_core.methods.uda_params import MccParams
+from cotea_core.methods.common.adaptation import Adaptation, certainty_weights
 from cotea_core.networks.network import Output
+from cotea_core.schemas.uda_params import MccParams
 from cotea_core.training.method import Clock, Losses, Setup
 
 

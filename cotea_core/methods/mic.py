@@ -5,10 +5,10 @@ from copy import deepcopy
 
 import torch.nn.functional as F
 
+from cotea_core.methods.common.pseudo_labels import follow, hidden, visible_blocks
 from cotea_core.methods.sdat import Sdat
-from cotea_core.methods.self_training import follow, hidden, visible_blocks
-from cotea_core.methods.uda_params import MicParams
 from cotea_core.networks.network import statistics_not_kept
+from cotea_core.schemas.uda_params import MicParams
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Setup
 

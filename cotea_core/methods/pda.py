@@ -1,26 +1,55 @@
-"""PDA (ParetoDA): three objectives, weighed at each step to help held-out target images most."""
+"""PDA (ParetoDA): three objectives, weighed at each step to help held-out target images."""
 
 import math
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.optimize import linprog
 from torch import Tensor, nn
 
-from cotea_core.methods.adaptation import Adaptation, mutual_information
-from cotea_core.methods.adversarial import ClassDiscriminators, domain_loss, hidden_width
-from cotea_core.methods.catalog import UDA_METHODS
-from cotea_core.methods.lookup import look_up
-from cotea_core.methods.own_batches import choose, read
-from cotea_core.methods.pareto import pareto_weights
-from cotea_core.methods.source_stage import SourceStage
-from cotea_core.methods.uda_params import PdaParams
-from cotea_core.networks.network import Network, Output, forward_apart
+from cotea_core.methods.common.adaptation import Adaptation, mutual_information
+from cotea_core.methods.common.adversarial import ClassDiscriminators, domain_loss, hidden_width
+from cotea_core.methods.common.pseudo_labels import choose, read
+from cotea_core.methods.registry import look_up
+from cotea_core.methods.source_only import SourceStage
+from cotea_core.networks.network import Network, Output, forward_per_domain
+from cotea_core.schemas.catalog import UDA_METHODS
+from cotea_core.schemas.uda_params import PdaParams
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Method, Setup
-from cotea_core.training.scan import evaluating
+from cotea_core.training.predict import evaluating
+
+_SOLVED = 1e-3
 
 _HOLD_OUT_EVERY = 10
+
+
+def pareto_weights(gram: np.ndarray, agreement: np.ndarray, validation_loss: float) -> np.ndarray:
+    """α on the simplex, or equal weights if there is no solution.
+
+    `gram` (M) holds the inner products of the objectives' gradients, and `agreement` (a) their
+    inner products with the validation loss's gradient.
+    """
+    count = len(agreement)
+    equal = np.full(count, 1 / count)
+    # The solver's tolerances are absolute, and gradients become tiny.
+    scale = np.abs(gram).max()
+    if not (scale > 0 and np.isfinite(scale) and np.isfinite(agreement).all()):
+        return equal
+    gram, agreement = gram / scale, agreement / scale
+
+    best = agreement.max()
+    if validation_loss <= _SOLVED:
+        gain = gram.sum(0)
+        rows, floors = np.vstack([gram, agreement]), np.append(np.zeros(count), min(0, best))
+    elif best > 0:
+        bound = (agreement == best) | (agreement <= 0)
+        gain, rows, floors = agreement, gram[bound], np.minimum(agreement, 0)[bound]
+    else:
+        gain, rows, floors = agreement, gram, np.zeros(count)
+    result = linprog(-gain, A_ub=-rows, b_ub=-floors, A_eq=np.ones((1, count)), b_eq=[1])
+    return np.asarray(result.x) if result.success else equal
 
 
 def _alignment(setup: Setup, params: PdaParams) -> Adaptation:
@@ -54,7 +83,9 @@ class Pda(Method):
 
     def gradients(self, batch: Batch, clock: Clock) -> Losses:
         inputs, labels = batch.source.inputs, batch.source_labels
-        source, target = forward_apart(self.network, inputs, self._draw(self.trained_on, labels))
+        source, target = forward_per_domain(
+            self.network, inputs, self._draw(self.trained_on, labels)
+        )
         supervised = self.task.loss(source.logits, labels)
         (aligning,) = self.alignment.adapt(source, target, clock).values()
         refined = self._refine(target)

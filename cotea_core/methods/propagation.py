@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from cotea_core.evaluation.neighbours import NeighbourGraph
-from cotea_core.methods.source_stage import SourceStage
-from cotea_core.methods.uda_params import PropagationParams
+from cotea_core.methods.source_only import SourceStage
 from cotea_core.networks.network import Network
+from cotea_core.schemas.uda_params import PropagationParams
 from cotea_core.training.batches import Batch, TrainingData
 from cotea_core.training.method import Clock, Losses, Method, Setup
-from cotea_core.training.scan import scan, with_statistics_of
+from cotea_core.training.predict import adabn, scan
 
 _ROUNDS = 30
 
@@ -35,7 +35,7 @@ class Propagation(Method):
     def begin_epoch(self, data: TrainingData, clock: Clock) -> None:
         if clock.step > 0:
             return
-        source = scan(with_statistics_of(data.source, self.network).embed, data.source)
+        source = scan(adabn(data.source, self.network).embed, data.source)
         target = scan(self.network.embed, data.target)
         # Much of what sets a domain apart is common to all its images.
         recentred = target - target.mean(0) + source.mean(0)

@@ -1,4 +1,4 @@
-"""SDAT: CDAN and MCC, with sharpness-aware steps for the task's losses but not the domain's."""
+"""SDAT: CDAN and MCC with sharpness-aware steps. ELS adds smoothed domain labels."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,17 +6,17 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from cotea_core.methods.adversarial import domain_loss, standardised
 from cotea_core.methods.cdan import ConditionalDiscriminator
+from cotea_core.methods.common.adversarial import domain_loss, standardised
 from cotea_core.methods.mcc import class_confusion
-from cotea_core.methods.uda_params import SdatParams
-from cotea_core.networks.network import Network, Output, forward_apart, statistics_not_kept
+from cotea_core.networks.network import Network, Output, forward_per_domain, statistics_not_kept
+from cotea_core.schemas.uda_params import ElsParams, SdatParams
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Method, Setup, backpropagate
 
 
 @contextmanager
-def uphill(module: nn.Module, radius: float) -> Iterator[None]:
+def sam_perturbation(module: nn.Module, radius: float) -> Iterator[None]:
     """Moves the weights by `radius` along their gradient, which it clears, and back on leaving."""
     gradients = {p: p.grad for p in module.parameters() if p.grad is not None}
     originals = {parameter: parameter.detach().clone() for parameter in gradients}
@@ -53,7 +53,9 @@ class Sdat(Method):
         further = self.further_losses(batch, clock)
 
         def task_losses() -> tuple[Losses, Output, Output]:
-            source, target = forward_apart(self.network, batch.source.inputs, batch.target.inputs)
+            source, target = forward_per_domain(
+                self.network, batch.source.inputs, batch.target.inputs
+            )
             confusion = class_confusion(target.logits, self.params.temperature)
             losses = {
                 "source": self.task.loss(source.logits, batch.source_labels),
@@ -62,7 +64,14 @@ class Sdat(Method):
             return losses | further(), source, target
 
         backpropagate(task_losses()[0])
-        with uphill(self.network, self.params.radius), statistics_not_kept(self.network):
+        with sam_perturbation(self.network, self.params.radius), statistics_not_kept(self.network):
             losses, source, target = task_losses()
             domain = self.domain_loss(self.discriminator(source, target, clock))
             return backpropagate({**losses, "domain": domain})
+
+
+class Els(Sdat):
+    params: ElsParams
+
+    def domain_loss(self, verdicts: Tensor) -> Tensor:
+        return domain_loss(verdicts, smoothing=self.params.smoothing)

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from cotea_core.evaluation.clustering import centroid_labels
-from cotea_core.methods.adaptation import mutual_information
-from cotea_core.methods.domain_features import features_of
-from cotea_core.methods.source_stage import SourceStage
-from cotea_core.methods.uda_params import ShotParams
+from cotea_core.evaluation.neighbours import centroid_labels
+from cotea_core.methods.common.adaptation import mutual_information
+from cotea_core.methods.common.pseudo_labels import features_of
+from cotea_core.methods.source_only import SourceStage
 from cotea_core.networks.network import Network
+from cotea_core.schemas.uda_params import ShotParams
 from cotea_core.training.batches import Batch, TrainingData
 from cotea_core.training.method import Clock, Losses, Method, Setup
 

@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cotea_core.evaluation.clustering import class_means, k_means, squared_distances
-from cotea_core.methods.adversarial import ramp
-from cotea_core.methods.uda_params import SrdcParams
+from cotea_core.evaluation.neighbours import class_means, k_means, squared_distances
+from cotea_core.methods.common.adversarial import ramp
 from cotea_core.networks.network import Network, statistics_not_kept
+from cotea_core.schemas.uda_params import SrdcParams
 from cotea_core.training.batches import Batch, Inputs, TrainingData
 from cotea_core.training.method import Clock, Losses, Method, Setup
-from cotea_core.training.scan import scan, with_statistics_of
+from cotea_core.training.predict import adabn, scan
 
 _K_MEANS_ROUNDS = 5
 
@@ -49,7 +49,7 @@ class Srdc(Method):
         self.register_buffer("weights", torch.ones(len(setup.data.source)))
 
     def begin_epoch(self, data: TrainingData, clock: Clock) -> None:
-        sources = _levels(with_statistics_of(data.source, self.network), data.source)
+        sources = _levels(adabn(data.source, self.network), data.source)
         targets = _levels(self.network, data.target)
         predicted = self.network.head(targets[1]).argmax(1)
         for level, centres in enumerate(self.centres):

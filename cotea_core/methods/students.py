@@ -10,8 +10,8 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cotea_core.methods.catalog import GammaParams, NoParams
-from cotea_core.networks.network import forward_together
+from cotea_core.networks.network import forward_jointly
+from cotea_core.schemas.catalog import GammaParams, NoParams
 from cotea_core.training.batches import Batch, Samples
 from cotea_core.training.method import Clock, Losses, Method, Setup, Teacher
 
@@ -22,7 +22,7 @@ class Teachers:
     target: Teacher
 
 
-class Lesson(NamedTuple):
+class DistillationBatch(NamedTuple):
     inputs: Tensor
     answers: Tensor
     weight: float
@@ -50,21 +50,21 @@ class Student(Method):
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
         lessons = self.lessons(batch)
-        outputs = forward_together(self.network, *(lesson.inputs for lesson in lessons.values()))
+        outputs = forward_jointly(self.network, *(lesson.inputs for lesson in lessons.values()))
         return {
             name: lesson.weight * self.task.loss(output.logits, lesson.answers)
             for (name, lesson), output in zip(lessons.items(), outputs, strict=True)
         }
 
-    def lessons(self, batch: Batch) -> dict[str, Lesson]:
+    def lessons(self, batch: Batch) -> dict[str, DistillationBatch]:
         source, target, teachers = batch.source, batch.target, self.teachers
         on_source, on_target = teachers.source(source), teachers.target(target)
         gamma, share = self.gamma(), (1 - self.mixup_share) / 2
 
-        def distil(samples: Samples, leading: Tensor, other: Teacher) -> Lesson:
+        def distil(samples: Samples, leading: Tensor, other: Teacher) -> DistillationBatch:
             # Equation 2, which is equation 1 at γ = 1.
             answers = leading if gamma == 1 else torch.lerp(other(samples), leading, gamma)
-            return Lesson(samples.inputs, answers, share)
+            return DistillationBatch(samples.inputs, answers, share)
 
         lessons = {
             "source": distil(source, on_source, teachers.target),
@@ -73,7 +73,7 @@ class Student(Method):
         if self.mixup_share:
             # Equation 3. The teachers never see the mixed image.
             mix = float(torch.rand(()))
-            lessons["mixup"] = Lesson(
+            lessons["mixup"] = DistillationBatch(
                 torch.lerp(target.inputs, source.inputs, mix),
                 torch.lerp(on_target, on_source, mix),
                 self.mixup_share,

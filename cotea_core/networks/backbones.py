@@ -11,15 +11,15 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from cotea_core.errors import invalid_field
-from cotea_core.networks.architecture import Architecture
-from cotea_core.networks.dense_backbones import cut_dense_backbone
 from cotea_core.networks.pretrained import (
     Normalise,
     create_backbone,
     require_pretrained,
     separable_blocks,
 )
-from cotea_core.presets import TrainableBlocks
+from cotea_core.schemas.bundle import Architecture
+from cotea_core.schemas.presets import TrainableBlocks
+from cotea_core.tasks.segmentation.backbones import cut_dense_backbone
 
 _CLASS_TOKENS = 2
 

@@ -1,22 +1,29 @@
-"""The trainable top of a network: from what the trunk gives to features and logits."""
+"""The trainable part of a network: from what the frozen layers give to features and logits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from cotea_core.hardware import mixed_precision, place
-from cotea_core.networks.architecture import Architecture
 from cotea_core.networks.backbones import cut_backbone
-from cotea_core.networks.decoders import Aspp, LightDecoder
+from cotea_core.networks.device import mixed_precision, place
+from cotea_core.schemas.bundle import Architecture
+from cotea_core.tasks.segmentation.decoders import Aspp, LightDecoder
 
 NECK_WIDTH = 256
 _SETTLING_IMAGES = 16
+
+
+def save_weights(state: Mapping[str, Tensor], file: Path) -> None:
+    # safetensors refuses channels-last tensors, and its own writer hides the errno of a full disk.
+    file.write_bytes(save({name: value.cpu().contiguous() for name, value in state.items()}))
 
 
 class Output(NamedTuple):
@@ -47,7 +54,7 @@ class Network(nn.Module):
         features = self.neck(self.embed(inputs))
         return Output(features, self.head(features))
 
-    def settle_on(self, source: Iterator[Tensor]) -> None:
+    def fit_normalisation(self, source: Iterator[Tensor]) -> None:
         """Takes the measure of frozen features, from the first chunks of the `source`."""
         for layer in self.neck.modules():
             if isinstance(layer, _Standardise) and isinstance(self.body, nn.Identity):
@@ -67,7 +74,7 @@ class Segmenter(Network):
             return Output(features, self.head(features))
 
     @torch.no_grad()
-    def settle_on(self, source: Iterator[Tensor]) -> None:
+    def fit_normalisation(self, source: Iterator[Tensor]) -> None:
         if isinstance(self.head, LightDecoder):
             images = list(islice(source, _SETTLING_IMAGES))
             place(self, images[0].device).eval()
@@ -75,7 +82,7 @@ class Segmenter(Network):
             self.train()
 
 
-def forward_together(network: nn.Module, *parts: Tensor) -> list[Output]:
+def forward_jointly(network: nn.Module, *parts: Tensor) -> list[Output]:
     """One pass over all `parts`, for a network that must serve both domains.
 
     Separate passes would let BatchNorm normalise each domain by its own statistics, which it
@@ -86,7 +93,7 @@ def forward_together(network: nn.Module, *parts: Tensor) -> list[Output]:
     return list(map(Output, features.split(sizes), logits.split(sizes)))
 
 
-def forward_apart(network: nn.Module, source: Tensor, target: Tensor) -> tuple[Output, Output]:
+def forward_per_domain(network: nn.Module, source: Tensor, target: Tensor) -> tuple[Output, Output]:
     """A pass per domain, for a network that is to serve the target.
 
     Normalising each domain by its own statistics is a large part of what aligns them, so

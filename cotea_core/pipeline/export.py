@@ -6,19 +6,17 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from cotea_core.data.splits import SplitName
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import Layers, load_layers, write_bundle
-from cotea_core.inference.bundle_info import FINGERPRINTS_FILE, read_bundle_info
-from cotea_core.inference.runtimes import batch_size, exact_runtime
-from cotea_core.pipeline.candidate import Candidate, ImageChanged
-from cotea_core.pipeline.encoders import open_cache
-from cotea_core.pipeline.folders import ModelFolder
-from cotea_core.pipeline.gate import choose_precision
-from cotea_core.pipeline.reporting import build_report
-from cotea_core.pipeline.stage import Stage
+from cotea_core.pipeline.artifacts import ModelFolder, Stage
+from cotea_core.pipeline.features import open_cache
+from cotea_core.pipeline.precision import Candidate, ImageChanged, choose_precision
+from cotea_core.progress import Progress
+from cotea_core.report.build import build_report
+from cotea_core.runtime.select import batch_size, exact_runtime
+from cotea_core.schemas.bundle import FINGERPRINTS_FILE, read_bundle_info
+from cotea_core.schemas.splits import SplitName
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE
-from cotea_core.training.progress import Progress
 
 _TEST_SPLITS: tuple[SplitName, ...] = ("source_test", "target_test")
 

@@ -1,13 +1,17 @@
 """The `prepare` stage: every image is read once, and run through whatever is frozen."""
 
-from cotea_core.pipeline.encoders import StoredModelEncoder
-from cotea_core.pipeline.encoding import encode_data
-from cotea_core.pipeline.folders import ModelFolder, ModelNotes, Preparation, PreparedFolder
-from cotea_core.pipeline.stage import Stage
-from cotea_core.plan import Role, architectures_for, make_plan, suited_to_thumbnails
-from cotea_core.stored_teachers import class_columns
-from cotea_core.tasks.answers import ANSWERS
-from cotea_core.tasks.table import TASKS
+from cotea_core.data.annotations.classes import class_columns
+from cotea_core.pipeline.artifacts import (
+    ModelFolder,
+    ModelNotes,
+    Preparation,
+    PreparedFolder,
+    Stage,
+)
+from cotea_core.pipeline.features import StoredModelEncoder, encode_data
+from cotea_core.pipeline.plan import Role, architectures_for, make_plan, suited_to_thumbnails
+from cotea_core.tasks.base import TASKS
+from cotea_core.tasks.outputs import ANSWERS
 
 
 def prepare(stage: Stage) -> None:

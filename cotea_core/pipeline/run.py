@@ -5,15 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cotea_core.checks import check_job
 from cotea_core.errors import CoteaError
-from cotea_core.evaluation.report import Report
-from cotea_core.hardware import explaining_out_of_memory, use_threads
+from cotea_core.networks.device import explaining_out_of_memory, use_threads
+from cotea_core.pipeline.artifacts import DEVICE_FILE, Stage
+from cotea_core.pipeline.check import check_job
 from cotea_core.pipeline.export import export
 from cotea_core.pipeline.prepare import prepare
-from cotea_core.pipeline.stage import DEVICE_FILE, Stage
-from cotea_core.pipeline.student import student
-from cotea_core.pipeline.teachers import source_teacher, target_teacher
+from cotea_core.pipeline.train import source_teacher, student, target_teacher
+from cotea_core.schemas.report import Report
 from cotea_core.spec import JobSpec
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, StageContext, stage_graph
 

@@ -1,22 +1,44 @@
-"""A row per image, as JSON Lines and as CSV, and a segmentation's masks as a zip. No torch."""
+"""Predictions as JSON Lines, as a zip of masks, and as CSV that is safe in a spreadsheet."""
 
 import base64
+import csv
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 from zipfile import ZipFile
 
 from cotea_core.errors import CoteaError
-from cotea_core.inference.predictions import MaskPrediction, Prediction
-from cotea_core.presets import TaskName
-from cotea_core.scoring.spreadsheet import ENCODING, Sheet
+from cotea_core.schemas.predictions import MaskPrediction, Prediction
+from cotea_core.schemas.presets import TaskName
+
+# Without its mark, Excel reads UTF-8 in the system's own encoding.
+ENCODING = "utf-8-sig"
+
+# Where the locale's delimiter is not the comma, a cell also starts after each of these.
+_FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])')
+_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 JSON_LINES_FILE = "predictions.jsonl"
 CSV_FILE = "predictions.csv"
 MASKS_FILE = "masks.zip"
+
+
+class Sheet:
+    def __init__(self, file: IO[str], header: Iterable[str]) -> None:
+        """`file` was opened with `ENCODING` and `newline=""`."""
+        self._writer = csv.writer(file)
+        self.add(header)
+
+    def add(self, cells: Iterable[object]) -> None:
+        self._writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+
+
+def as_text(cell: str) -> str:
+    """With an apostrophe before whatever a spreadsheet would run as a formula."""
+    return cell if _NUMBER.fullmatch(cell) else _FORMULA.sub(r"\1'", cell)
 
 
 class PredictionFiles:

@@ -1,10 +1,13 @@
 """Predicting every image of a manifest, and scoring those that have labels."""
 
 import base64
+import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -14,22 +17,56 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 from cotea_core.cpu import available_cores
-from cotea_core.data.access import DataAccess
-from cotea_core.data.images import Decoded
-from cotea_core.data.manifest_spec import Manifest
-from cotea_core.data.reading_one import ModelData, read_for_model
+from cotea_core.data.dataset.near_copies import (
+    Tick,
+    appearance_of,
+    find_copies,
+    fingerprints_of,
+    parse_fingerprints,
+)
+from cotea_core.data.dataset.scoring_set import ModelData, read_for_model
+from cotea_core.data.files.access import DataAccess
+from cotea_core.data.images.load import Decoded
 from cotea_core.errors import CoteaError, Problem
-from cotea_core.evaluation.measurement import Measurement
-from cotea_core.evaluation.metrics import METRICS
-from cotea_core.evaluation.scores import summarise
-from cotea_core.hardware import explaining_out_of_memory
-from cotea_core.inference.predictions import MaskPrediction, Prediction
+from cotea_core.evaluation.metrics import METRICS, summarise
+from cotea_core.inference.bundle_zip import read_fingerprints
 from cotea_core.inference.predictor import Predictor
-from cotea_core.scoring.overlap import overlap_warnings
+from cotea_core.networks.device import explaining_out_of_memory
+from cotea_core.progress import Monitor, Progress
+from cotea_core.schemas.manifest import Manifest
+from cotea_core.schemas.predictions import MaskPrediction, Prediction
+from cotea_core.schemas.report import Measurement
 from cotea_core.scoring.prediction_files import open_prediction_files
-from cotea_core.stages import Monitor
-from cotea_core.tasks.answers import ANSWERS
-from cotea_core.training.progress import Progress
+from cotea_core.tasks.outputs import ANSWERS
+
+_BATCH_SIZE = 64
+
+
+def overlap_warnings(
+    bundle: Path, data: ModelData, rows: Sequence[int], threads: int, tick: Tick
+) -> list[str]:
+    """A warning if some of these rows are copies or near copies of the source's training images."""
+
+    def look_at(row: int) -> tuple[bytes | None, bytes, str]:
+        with suppress(CoteaError):  # The file may have changed since it was scored.
+            content = data.read_image(row)
+            return appearance_of(content), hashlib.sha256(content).digest(), data.names[row]
+        return None, hashlib.sha256().digest(), data.names[row]
+
+    if not len(trained_on := parse_fingerprints(read_fingerprints(bundle))):
+        return []
+    images: list[tuple[bytes | None, bytes, str]] = []
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(rows), _BATCH_SIZE):
+            tick()
+            images += pool.map(look_at, rows[start : start + _BATCH_SIZE])
+    if not (copies := list(compress(rows, find_copies(fingerprints_of(images), trained_on, tick)))):
+        return []
+    return [
+        f"{len(copies):,} of the {len(rows):,} labelled images are the model's own training "
+        f"images, or near copies of them, so the score may be too high. One is "
+        f"{data.names[copies[0]]!r}. Score it on images that it has not seen."
+    ]
 
 
 class Scoring(BaseModel):

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cotea_core.hardware import inference_chunk
-from cotea_core.networks.architecture import Architecture
+from cotea_core.networks.device import inference_chunk, to_device
+from cotea_core.schemas.bundle import Architecture
 
 DomainName = Literal["source", "target"]
 
@@ -89,12 +89,6 @@ class Inputs:
                 images = F.interpolate(images, side, mode="bilinear", antialias=True)
                 inputs = images.permute(0, 2, 3, 1)
             yield inputs
-
-
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """Does not wait for the GPU, so the next batch is gathered while it works."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def _crop(pixels: Tensor, side: int, rng: np.random.Generator) -> Tensor:

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from cotea_core.networks.architecture import Architecture
 from cotea_core.networks.network import Network, build_network
-from cotea_core.tasks.table import Task
+from cotea_core.schemas.bundle import Architecture
+from cotea_core.tasks.base import Task
 from cotea_core.training.batches import Batch, Samples, TrainingData
 
 Losses = dict[str, Tensor]
@@ -48,7 +48,7 @@ class Setup:
         )
         # Methods that find the target's clusters themselves do worse on centred features.
         if self.pretrained and not bottleneck:
-            network.settle_on(self.data.source.plain())
+            network.fit_normalisation(self.data.source.plain())
         return network
 
 

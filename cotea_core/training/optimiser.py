@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from cotea_core.networks.network import Network
-from cotea_core.presets import Recipe
+from cotea_core.schemas.presets import Recipe
 
 _ADVERSARY_RATE = 1e-4
 

@@ -3,9 +3,9 @@
 from alembic import context
 from sqlalchemy import func, select
 
-from cotea_jobs.database import Database
+from cotea_jobs.db.database import Database
+from cotea_jobs.db.tables import Base
 from cotea_jobs.settings import Settings
-from cotea_jobs.tables import Base
 
 _POSTGRES_LOCK = int.from_bytes(b"cotea")
 

@@ -5,7 +5,7 @@ from alembic.config import Config
 from alembic.util import CommandError
 
 from cotea_core.errors import CoteaError
-from cotea_jobs.database import Database
+from cotea_jobs.db.database import Database
 
 
 def upgrade(database: Database) -> None:

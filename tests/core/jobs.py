@@ -1,6 +1,6 @@
 """Small jobs on real pretrained backbones."""
 
-from cotea_core.data.access import DataAccess
+from cotea_core.data.files.access import DataAccess
 from cotea_core.pipeline import run_stage
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext, stage_graph

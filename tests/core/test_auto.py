@@ -7,12 +7,12 @@ import torch.nn.functional as F
 
 from cotea_core.evaluation import neighbours
 from cotea_core.evaluation.collapse import has_collapsed
-from cotea_core.evaluation.prototypes import DomainPair
-from cotea_core.evaluation.verdict import Evidence, estimate_on_labels
-from cotea_core.methods.auto.choice import UntrainedView, choose, choose_for_masks
+from cotea_core.evaluation.prototypes import DomainEmbeddings
 from cotea_core.methods.auto.consensus import PeerRegression, consensus
+from cotea_core.methods.auto.selection import UntrainedView, choose, choose_for_masks
 from cotea_core.methods.auto.teacher import train_auto
-from cotea_core.training.progress import Progress
+from cotea_core.progress import Progress
+from cotea_core.tasks.classification.estimate import Evidence, estimate_on_labels
 from tests.methods.toys import toy_setup, toy_trainer
 
 CLASSES, WIDTH = 5, 48
@@ -34,7 +34,7 @@ def shifted_domains(mix, signal=1.0):
     source = prototypes[labels] + torch.randn(len(labels), WIDTH)
     target = signal * prototypes[truth] + offset + torch.randn(len(truth), WIDTH)
     unadapted = (target @ prototypes.T).argmax(1)
-    return DomainPair(source, labels, target, CLASSES), truth, unadapted
+    return DomainEmbeddings(source, labels, target, CLASSES), truth, unadapted
 
 
 def right(predicted, truth):
@@ -51,7 +51,7 @@ def test_the_consensus_mends_a_shift_whatever_the_class_mix(mix):
 
 def test_a_class_without_source_images_is_never_chosen():
     domains, truth, _ = shifted_domains(MIXES["balanced"])
-    padded = DomainPair(domains.source, domains.labels, domains.target, CLASSES + 1)
+    padded = DomainEmbeddings(domains.source, domains.labels, domains.target, CLASSES + 1)
     predicted = consensus(padded, torch.full((len(truth), CLASSES + 1), 1 / 6)).argmax(1)
     assert right(predicted, truth) > 0.97
 
@@ -89,7 +89,7 @@ def view_of(domains):
 def test_a_target_drawn_from_the_source_keeps_the_source_teacher():
     shifted = shifted_domains(MIXES["balanced"])[0]
     rows, labels = shifted.source, shifted.labels
-    same = DomainPair(rows[:120], labels[:120], rows[120:], CLASSES)
+    same = DomainEmbeddings(rows[:120], labels[:120], rows[120:], CLASSES)
     choice = choose(
         view_of(same), "consensus", logits_of(labels[120:]), torch.randn(80, CLASSES), EVEN
     )
@@ -146,7 +146,7 @@ def test_a_segmenter_that_lost_a_class_is_not_taken(confidence, falls_back):
 
 @pytest.mark.parametrize(("agreement", "expected"), [(0.95, "consensus"), (0.5, "mcc")])
 def test_a_trained_backbone_uses_mcc_where_features_cross_poorly(agreement, expected, monkeypatch):
-    monkeypatch.setattr(DomainPair, "agreement", lambda *_: agreement)
+    monkeypatch.setattr(DomainEmbeddings, "agreement", lambda *_: agreement)
     trainer = toy_trainer("finetune", steps=2)
     assert train_auto(toy_setup("tokens"), trainer, Progress()).name == expected
     assert set(trainer.curves) == {"mcc vote", expected}
@@ -197,7 +197,7 @@ def test_warnings_name_what_is_amiss():
 def test_a_target_of_the_majority_class_alone_is_believed_only_without_a_shift(shift, warnings):
     prototypes, labels = torch.randn(2, WIDTH), (torch.arange(200) % 10 == 0).long()
     source, target = prototypes[labels], (prototypes[0] + shift).expand(100, -1)
-    domains = DomainPair(
+    domains = DomainEmbeddings(
         source + torch.randn_like(source), labels, target + torch.randn(100, WIDTH), 2
     )
     evidence = Evidence(domains, torch.tensor([1.0, 0]).expand(100, -1), NAMES[:2], frozen=True)
@@ -208,7 +208,7 @@ def test_a_target_of_the_majority_class_alone_is_believed_only_without_a_shift(s
 def test_an_estimate_alone_is_enough_to_ship_on_only_without_a_shift():
     shifted, truth, _ = shifted_domains(MIXES["balanced"])
     rows, labels = shifted.source, shifted.labels
-    same = DomainPair(rows[:100], labels[:100], rows[100:], CLASSES)
+    same = DomainEmbeddings(rows[:100], labels[:100], rows[100:], CLASSES)
     assert estimate_for(same, labels[100:]).corroborated
     assert not estimate_for(same, labels[100:].roll(1)).corroborated
     assert not estimate_for(shifted, truth).corroborated
@@ -217,7 +217,7 @@ def test_an_estimate_alone_is_enough_to_ship_on_only_without_a_shift():
 def test_a_few_familiar_images_do_not_hide_that_the_rest_are_shifted():
     source, target = torch.randn(100, WIDTH), torch.randn(2000, WIDTH)
     target[300:] += 3 * torch.randn(WIDTH)
-    assert not DomainPair(source, torch.arange(100) % 2, target, 2).is_unshifted()
+    assert not DomainEmbeddings(source, torch.arange(100) % 2, target, 2).is_unshifted()
 
 
 @pytest.mark.parametrize(("images", "collapsed"), [(80, True), (20, False)])

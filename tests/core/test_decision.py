@@ -7,16 +7,15 @@ import pytest
 from PIL import Image
 from sklearn.metrics import balanced_accuracy_score
 
-from cotea_core.data.summary import DataSummary, Duplicates, SplitSummary
 from cotea_core.evaluation.decision import Estimate, reach_verdict
-from cotea_core.evaluation.metrics import Accuracy
-from cotea_core.evaluation.report import Caution
-from cotea_core.evaluation.scores import summarise
+from cotea_core.evaluation.metrics import Accuracy, summarise
 from cotea_core.pipeline import run_job
 from cotea_core.report_page import render_html
+from cotea_core.schemas.data_summary import DataSummary, Duplicates, SplitSummary
+from cotea_core.schemas.report import VerdictWarning
 from tests.core.jobs import context_for, small_job
 
-COLLAPSED = Caution(code="collapsed", message="")
+COLLAPSED = VerdictWarning(code="collapsed", message="")
 
 
 def measured(confusion):

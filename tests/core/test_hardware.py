@@ -10,19 +10,19 @@ import torch
 from torch import nn
 
 from cotea_core.errors import CoteaError
-from cotea_core.hardware import best_device
 from cotea_core.inference.bundle import Bundle
-from cotea_core.inference.bundle_info import Runtime
 from cotea_core.inference.predictor import Predictor
-from cotea_core.inference.torch_engine import TorchEngine
+from cotea_core.networks.device import best_device
 from cotea_core.pipeline import run_job
-from cotea_core.pipeline.encoders import TrunkEncoder
-from cotea_core.pipeline.folders import PreparedFolder
+from cotea_core.pipeline.artifacts import PreparedFolder
+from cotea_core.pipeline.features import TrunkEncoder
 from cotea_core.report_page import render_html
+from cotea_core.runtime.engine import TorchEngine
+from cotea_core.schemas.bundle import Runtime
 from cotea_core.scoring.run import score_model
-from cotea_core.tasks.table import TASKS
-from cotea_core.training.loop import Trainer
-from cotea_core.training.scan import with_statistics_of
+from cotea_core.tasks.base import TASKS
+from cotea_core.training.predict import adabn
+from cotea_core.training.trainer import Trainer
 from tests.core.jobs import context_for, run_stages, small_job
 
 OLD_CARD = "CUDA error: no kernel image is available for execution on the device"
@@ -153,6 +153,4 @@ def test_on_a_gpu_no_pass_holds_more_images_than_a_step(digits, tmp_path, monkey
     monkeypatch.setattr("cotea_core.training.batches.to_device", lambda x, _: torch.from_numpy(x))
     on_gpu = replace(inputs, device=torch.device("cuda"))
     assert max(map(len, on_gpu.plain())) == 8
-    with_statistics_of(
-        on_gpu, nn.Sequential(SmallMemory(8), nn.BatchNorm2d(inputs.architecture.image_size))
-    )
+    adabn(on_gpu, nn.Sequential(SmallMemory(8), nn.BatchNorm2d(inputs.architecture.image_size)))

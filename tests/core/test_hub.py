@@ -9,12 +9,11 @@ import torch
 from huggingface_hub import constants
 from safetensors.torch import save
 
-from cotea_api.dry_run import dry_run
-from cotea_core.checks import check_networks
-from cotea_core.data.access import DataAccess
+from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
 from cotea_core.networks.pretrained import create_backbone
 from cotea_core.pipeline import run_job
+from cotea_core.pipeline.check import check_networks, dry_run
 from tests.core.jobs import RESNET, context_for, small_job
 
 TINY, NON_COMMERCIAL = "test_resnet.r160_in1k", "convnextv2_atto.fcmae_ft_in1k"

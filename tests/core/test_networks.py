@@ -8,10 +8,15 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from cotea_core.data.access import DataAccess
+from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
 from cotea_core.networks.backbones import cut_backbone
-from cotea_core.plan import architecture_for, architectures_for, make_plan, suited_to_thumbnails
+from cotea_core.pipeline.plan import (
+    architecture_for,
+    architectures_for,
+    make_plan,
+    suited_to_thumbnails,
+)
 from tests.core.jobs import DINO, RESNET, small_job
 
 MOBILENET = "mobilenetv3_large_100.ra_in1k"

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from cotea_core.data.annotations.classes import class_columns
 from cotea_core.errors import CoteaError
 from cotea_core.inference.predictor import Predictor
 from cotea_core.pipeline import run_job
-from cotea_core.pipeline.encoders import TrunkEncoder
+from cotea_core.pipeline.features import TrunkEncoder
 from cotea_core.stages import stage_graph
-from cotea_core.stored_teachers import class_columns
 from tests.core.jobs import DINO, context_for, run_stages, small_job
 
 MODELS = ("source_teacher", "target_teacher", "student")

@@ -11,15 +11,13 @@ import pytest
 from PIL import Image
 from sklearn.metrics import jaccard_score
 
-from cotea_core.evaluation.findings import MODELS
-from cotea_core.evaluation.report import Choice, Report
-from cotea_core.pipeline.folders import ModelFolder, ModelNotes
-from cotea_core.pipeline.reporting import _without_locations, build_report
-from cotea_core.pipeline.stage import Stage
+from cotea_core.pipeline.artifacts import ModelFolder, ModelNotes, Stage
+from cotea_core.progress import Monitor
+from cotea_core.report.build import _without_locations, build_report
 from cotea_core.report_page import render_html
+from cotea_core.schemas.report import MODELS, Choice, Report
 from cotea_core.spec import JobSpec
-from cotea_core.stages import Monitor
-from cotea_core.tasks.answers import ANSWERS
+from cotea_core.tasks.outputs import ANSWERS
 from tests.core.jobs import DINO, context_for, run_stages, small_job
 
 HOSTILE = '"><img src=x onerror=alert(1)>{{7*7}}'
@@ -145,7 +143,7 @@ def test_it_is_useful_without_target_labels(digits, tmp_path, monkeypatch):
         preset="finetune",
     )
     stage = trained(spec, digits, tmp_path, monitor=Recorder())
-    monkeypatch.setattr("cotea_core.training.progress._REPORT_SECONDS", 0)
+    monkeypatch.setattr("cotea_core.progress._REPORT_SECONDS", 0)
     fractions.clear()
     report = build_report(stage)
 
@@ -175,7 +173,7 @@ def test_a_report_of_the_required_fields_alone_renders(report):
 def test_the_page_needs_no_torch(report):
     render = (
         "import sys; sys.modules['torch'] = None; from cotea_core.report_page import render_html; "
-        "from cotea_core.evaluation.report import Report; "
+        "from cotea_core.schemas.report import Report; "
         "render_html(Report.model_validate_json(sys.stdin.buffer.read()))"
     )
     subprocess.run(

@@ -3,11 +3,10 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics
 
-from cotea_core.data.labels import IGNORE
 from cotea_core.evaluation.agreement import Outcomes
-from cotea_core.evaluation.measurement import MATRIX_CLASSES
-from cotea_core.evaluation.metrics import METRICS, Accuracy, MeanIoU
-from cotea_core.evaluation.scores import summarise, weakest_classes
+from cotea_core.evaluation.metrics import METRICS, Accuracy, MeanIoU, summarise, weakest_classes
+from cotea_core.schemas.labels import IGNORE
+from cotea_core.schemas.report import MATRIX_CLASSES
 
 CLASSES = list("abcde")
 

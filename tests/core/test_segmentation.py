@@ -9,11 +9,11 @@ from PIL import Image, ImageDraw
 from pydantic import ValidationError
 from sklearn.metrics import jaccard_score
 
-from cotea_core.checks import check_networks
 from cotea_core.errors import CoteaError
 from cotea_core.inference.predictor import Predictor
 from cotea_core.pipeline import run_job
-from cotea_core.plan import architecture_for
+from cotea_core.pipeline.check import check_networks
+from cotea_core.pipeline.plan import architecture_for
 from cotea_core.spec import JobSpec
 from tests.core.jobs import DINO, RESNET, context_for
 

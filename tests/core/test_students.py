@@ -8,11 +8,11 @@ import torch
 from scipy import stats
 from scipy.special import rel_entr, softmax
 
-from cotea_core.methods.catalog import STUDENT_METHODS
-from cotea_core.methods.lookup import look_up
+from cotea_core.methods.registry import look_up
 from cotea_core.methods.students import Teachers
-from cotea_core.pipeline.teaching import cached_teacher, live_teacher
-from cotea_core.training.progress import Progress
+from cotea_core.pipeline.train import cached_teacher, live_teacher
+from cotea_core.progress import Progress
+from cotea_core.schemas.catalog import STUDENT_METHODS
 from tests.methods.toys import MIDWAY, a_batch, toy_setup, toy_trainer
 
 GAMMA, MIX = 0.8, 0.3

@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 from cotea_core.cpu import available_cores
 from cotea_core.errors import CoteaError
 from cotea_core.methods.source_only import SourceOnly
-from cotea_core.presets import PRESETS
-from cotea_core.stages import Monitor, Stopped
+from cotea_core.progress import Monitor, Progress, Stopped
+from cotea_core.schemas.presets import PRESETS
 from cotea_core.training.batches import Inputs, Sampler
 from cotea_core.training.optimiser import Optimiser, decay
-from cotea_core.training.progress import Progress
-from cotea_core.training.scan import scan
+from cotea_core.training.predict import scan
 from tests.methods.toys import SIDE, toy_setup, toy_trainer
 
 

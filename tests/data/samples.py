@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.prepare import prepare_data
-from cotea_core.data.prepared import PreparedData
-from cotea_core.data.splits import field_of
-from cotea_core.data.survey import survey_manifests
+from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.prepare import prepare_data
+from cotea_core.data.dataset.prepared import PreparedData
+from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
+from cotea_core.schemas.splits import field_of
 from cotea_core.spec import JobSpec
 
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 from PIL import Image
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.coding import Coding
-from cotea_core.data.validate import validate_job
+from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.files.access import DataAccess
+from cotea_core.schemas.labels import Coding
 from tests.data.samples import encode, job, picture, prepare, write
 
 COLOURS = [(0, 0, 0), (128, 0, 0), (0, 128, 0), (128, 128, 0), (0, 0, 128)]

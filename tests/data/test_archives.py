@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cotea_core.data import limits
-from cotea_core.data.archives import extract_archive
+from cotea_core.data.files.archives import extract_archive
 from cotea_core.errors import CoteaError
+from cotea_core.schemas import limits
 
 KINDS = ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz"]
 FILES = [("set/cat/a.jpg", b"a" * 700), ("set/café/b c.png", b"bb"), ("set/list.txt", b"c")]

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.survey import survey_manifests
-from cotea_core.data.validate import validate_job
+from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.files.access import DataAccess
 from tests.data.samples import job, problems_of, write, write_classes
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.survey import survey_manifests
+from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.files.access import DataAccess
 from tests.data.samples import job, listed, problems_of
 
 

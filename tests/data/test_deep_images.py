@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cotea_core.data.cache import TrunkCache
-from cotea_core.data.images import load_image
+from cotea_core.data.dataset.feature_cache import FeatureCache
+from cotea_core.data.images.load import load_image
 from tests.data.deep_images import LEVELS, UNITS, scene, tiff, with_hot_pixels, write_set
 from tests.data.samples import encode, job, prepare, write
 from tests.data.test_images import png
@@ -112,7 +112,7 @@ def test_units_that_single_images_do_not_show_are_shared_with_a_warning(tmp_path
 
 def test_cached_rows_of_another_range_are_not_reused(tmp_path):
     write_job(tmp_path, "12-bit", "12-bit")
-    with TrunkCache(tmp_path / "cache", 2**24) as cache:
+    with FeatureCache(tmp_path / "cache", 2**24) as cache:
         first = prepare(tmp_path, SPEC, tmp_path / "first", cache=cache)
         write_set(tmp_path, "target", "16-bit", levels={"dark": 0.02, "bright": 0.1})
         second = prepare(tmp_path, SPEC, tmp_path / "second", cache=cache)

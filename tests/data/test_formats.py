@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.labels import class_key
-from cotea_core.data.survey import survey_manifests
+from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.files.access import DataAccess
+from cotea_core.schemas.labels import class_key
 from tests.data.samples import job, listed, write
 
 ROWS = [

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from cotea_core.data import limits
-from cotea_core.data.access import DataAccess
-from cotea_core.data.validate import validate_job
+from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.files.access import DataAccess
+from cotea_core.schemas import limits
 from tests.data.samples import (
     job,
     listed,

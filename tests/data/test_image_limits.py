@@ -15,7 +15,7 @@ def run(script, content):
 
 
 def test_the_largest_image_or_mask_opens_without_a_warning():
-    script = "from cotea_core.data.images import upright_size; print(upright_size(content))"
+    script = "from cotea_core.data.images.load import upright_size; print(upright_size(content))"
     result = run(script, encode(Image.new("1", (16_000, 8_000))))
     assert (result.stdout.strip(), result.stderr) == (b"(8000, 16000)", b"")
 
@@ -23,7 +23,7 @@ def test_the_largest_image_or_mask_opens_without_a_warning():
 def test_heic_without_its_extra_is_refused_with_the_extras_name():
     script = (
         "sys.modules.update(pillow_heif=None)\n"
-        "from cotea_core.data.images import load_image; load_image(content, (4, 4))"
+        "from cotea_core.data.images.load import load_image; load_image(content, (4, 4))"
     )
     result = run(script, Path(__file__).with_name("quadrants.heic").read_bytes())
     assert b"CoteaError: HEIC needs cotea's extra `heic`" in result.stderr

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, JpegImagePlugin
 
-from cotea_core.data import limits
-from cotea_core.data.images import load_image, load_sizes
+from cotea_core.data.images.load import load_image, load_sizes
 from cotea_core.errors import CoteaError
+from cotea_core.schemas import limits
 from tests.data.samples import encode
 
 COLOURS = np.array([[(220, 30, 30), (30, 200, 30)], [(30, 30, 220), (240, 240, 240)]], np.uint8)
@@ -211,7 +211,7 @@ def test_damage_gives_pixels_or_a_reason(format, edits):
 def test_the_data_layer_needs_neither_torch_nor_the_heic_plugin():
     script = (
         "import sys; sys.modules.update(torch=None, pillow_heif=None)\n"
-        "import cotea_core.data.archives, cotea_core.data.prepare, cotea_core.data.validate\n"
+        "import cotea_core.data.files.archives, cotea_core.data.dataset.prepare\n"
         "print(cotea_core.data.images.load_image(sys.stdin.buffer.read(), (4, 4)).pixels.shape)"
     )
     output = subprocess.check_output([sys.executable, "-c", script], input=encode(UPRIGHT))

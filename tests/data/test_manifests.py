@@ -3,7 +3,7 @@
 import pytest
 from pydantic import ValidationError
 
-from cotea_core.data import limits
+from cotea_core.schemas import limits
 from tests.data.samples import job, listed, problems_of, survey_warnings, write, write_pictures
 
 EXPECTED = {"x/a b.jpg": "cat", "x/c.jpg": "dog"}

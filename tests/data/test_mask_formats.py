@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco_tools
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.masks.shapes import draw
-from cotea_core.data.readers.records import Drawing
-from cotea_core.data.survey import survey_manifests
+from cotea_core.data.annotations.mask_files import draw
+from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.files.access import DataAccess
+from cotea_core.data.manifests.records import Drawing
 from cotea_core.errors import CoteaError
 from tests.data.samples import survey_warnings, write, write_pictures
 from tests.data.scenes import (

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageDraw
 from pydantic import ValidationError
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.sizes import typical_size
+from cotea_core.data.dataset.check import typical_size
+from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
 from tests.data.samples import encode, job, picture, prepare, write, write_classes
 from tests.data.scenes import (

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from cotea_core.data import scan
-from cotea_core.data.access import DataAccess
-from cotea_core.data.cache import TrunkCache
-from cotea_core.data.fingerprints import appearance_of, fingerprints_of
-from cotea_core.data.near_copies import group_copies
-from cotea_core.data.splits import choose_held_out
-from cotea_core.data.validate import validate_job
+from cotea_core.data.annotations.hold_out import choose_held_out
+from cotea_core.data.dataset import scan
+from cotea_core.data.dataset.feature_cache import FeatureCache
+from cotea_core.data.dataset.near_copies import appearance_of, fingerprints_of, group_copies
+from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.files.access import DataAccess
 from cotea_core.demo.digits import write_demo_data
 from tests.data.samples import encode, job, prepare, write, write_classes
 
@@ -157,7 +156,7 @@ def test_images_that_only_look_alike_are_split_as_ever(root, kind):
 
 def test_a_second_job_takes_the_fingerprints_from_the_cache(root, monkeypatch):
     write_versions(root, "formats", range(10))
-    with TrunkCache(root / "cache", 2**20) as cache:
+    with FeatureCache(root / "cache", 2**20) as cache:
         first = prepare(root, job("source", "target"), root / "a", cache=cache)
         monkeypatch.delattr(scan, "appearance_of")
         second = prepare(root, job("source", "target"), root / "b", cache=cache)

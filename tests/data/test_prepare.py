@@ -5,12 +5,12 @@ import shutil
 import numpy as np
 import pytest
 
-from cotea_core.data import scan
-from cotea_core.data.access import DataAccess
-from cotea_core.data.cache import TrunkCache
-from cotea_core.data.images import load_image
-from cotea_core.data.splits import choose_held_out
-from cotea_core.data.validate import validate_job
+from cotea_core.data.annotations.hold_out import choose_held_out
+from cotea_core.data.dataset import scan
+from cotea_core.data.dataset.feature_cache import FeatureCache
+from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.files.access import DataAccess
+from cotea_core.data.images.load import load_image
 from cotea_core.errors import CoteaError
 from tests.data.samples import Pixels, job, picture, prepare, write, write_classes
 
@@ -96,7 +96,7 @@ def test_names_order_format_and_target_labels_change_no_array(root, tmp_path):
 
 
 def test_cached_images_are_neither_decoded_nor_encoded(root, tmp_path, decodes):
-    with TrunkCache(tmp_path / "cache", 2**20) as cache:
+    with FeatureCache(tmp_path / "cache", 2**20) as cache:
         prepare(root, SPEC, tmp_path / "a", cache=cache)
         decodes.clear()
         again = Pixels()

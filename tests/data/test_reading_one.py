@@ -2,10 +2,10 @@
 
 import pytest
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.manifest_spec import ManifestOptions
-from cotea_core.data.reading_one import check_for_model, read_for_model
+from cotea_core.data.dataset.scoring_set import check_for_model, read_for_model
+from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
+from cotea_core.schemas.manifest import ManifestOptions
 from tests.data.samples import job, picture, write, write_classes, write_pictures
 from tests.data.scenes import (
     PALETTE,

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.manifest_spec import ManifestOptions
-from cotea_core.data.reading_one import read_for_model
-from cotea_core.scoring.notes import labelling_notes
+from cotea_core.data.dataset.scoring_set import read_for_model
+from cotea_core.data.files.access import DataAccess
+from cotea_core.schemas.manifest import ManifestOptions
+from cotea_core.scoring.sample import labelling_notes
 from tests.data.samples import encode, job, write, write_pictures
 from tests.data.scenes import (
     coloured,

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from cotea_core.demo import write_demo_data
-from cotea_core.evaluation.report import Report
 from cotea_core.inference.predictor import Predictor
+from cotea_core.schemas.report import Report
 from tests.core.jobs import context_for, run_stages, small_job
 
 

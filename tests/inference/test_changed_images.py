@@ -5,10 +5,10 @@ import shutil
 import pytest
 import torch
 
-from cotea_core.evaluation.report import Report
 from cotea_core.inference.predictor import Predictor
-from cotea_core.inference.runtimes import fast_runtimes
 from cotea_core.pipeline import run_stage
+from cotea_core.runtime.select import fast_runtimes
+from cotea_core.schemas.report import Report
 from cotea_core.stages import stage_graph
 from tests.core.jobs import DINO, context_for, run_stages, small_job
 from tests.core.test_segmentation import lines, lines_job  # noqa: F401

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from cotea_core.inference.onnx_file import write_onnx
+from cotea_core.inference.onnx_export import write_onnx
 from cotea_core.inference.predictor import Predictor
 from cotea_core.pipeline import run_job
 from cotea_core.report_page.render import render_html

@@ -4,9 +4,8 @@ import torch
 from torch.testing import assert_close
 
 from cotea_core.inference.bundle import Layers
-from cotea_core.inference.bundle_info import Runtime
-from cotea_core.inference.halves import Top
-from cotea_core.networks.architecture import Architecture
+from cotea_core.runtime.compiled_model import Top
+from cotea_core.schemas.bundle import Architecture, Runtime
 
 
 def test_a_small_transformers_trained_blocks_compile_in_fp32_on_one_thread():

@@ -18,10 +18,10 @@ from safetensors.torch import load, save
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import HalvesScales, Layers, write_bundle
 from cotea_core.inference.bundle_zip import pack_bundle
-from cotea_core.inference.importing import unpack_bundle, unpack_checked
-from cotea_core.inference.onnx_file import write_onnx
+from cotea_core.inference.onnx_export import write_onnx
 from cotea_core.inference.predictor import Predictor
-from cotea_core.networks.dense_backbones import fit_dense_backbone
+from cotea_core.inference.validate import unpack_bundle, unpack_checked
+from cotea_core.tasks.segmentation.backbones import fit_dense_backbone
 from tests.core.jobs import DINO
 
 MANUAL = (Path(__file__).parents[2] / "docs/models.md").read_text()

@@ -10,23 +10,22 @@ import pytest
 import torch
 from torch import nn
 
-from cotea_core.data.prepared import PreparedData
-from cotea_core.inference import runtimes
+from cotea_core.data.dataset.prepared import PreparedData
 from cotea_core.inference.bundle import Bundle
-from cotea_core.inference.bundle_info import Runtime, Served, Trial, read_bundle_info
-from cotea_core.inference.close_calls import close_calls
-from cotea_core.inference.engines import Engine
-from cotea_core.inference.halves import Top
-from cotea_core.inference.int8 import calibrate
 from cotea_core.inference.predictor import Predictor
 from cotea_core.pipeline import run_job, run_stage
-from cotea_core.pipeline.encoders import TrunkEncoder
+from cotea_core.pipeline.features import TrunkEncoder
+from cotea_core.runtime import select
+from cotea_core.runtime.compiled_model import Top, close_calls
+from cotea_core.runtime.engine import Engine
+from cotea_core.runtime.quantise import calibrate
+from cotea_core.schemas.bundle import Runtime, Served, Trial, read_bundle_info
 from tests.core.jobs import context_for, run_stages, small_job
 from tests.inference.conftest import compiled_job
 
 CPU = torch.device("cpu")
 INT8 = Runtime(engine="openvino", device="cpu", precision="int8", floats="fp32")
-needs_int8 = pytest.mark.skipif(not runtimes._weight_bits(), reason="The CPU has no AVX2.")
+needs_int8 = pytest.mark.skipif(not select._weight_bits(), reason="The CPU has no AVX2.")
 
 
 def export_again(trained, output, data=None):
@@ -68,7 +67,7 @@ def test_a_precision_that_disagrees_is_not_served(trained, tmp_path, monkeypatch
 
     monkeypatch.setattr(Top, "__init__", noting)
     monkeypatch.setattr(Top, "__call__", lambda top, rows: np.roll(run(top, rows), top.turns, 1))
-    monkeypatch.setattr("cotea_core.pipeline.gate.safe_lead", lambda *_: 0)
+    monkeypatch.setattr("cotea_core.pipeline.precision.safe_margin", lambda *_: 0)
     served = export_again(trained, tmp_path)["served"]
     assert (served["precision"], served["agreement"]) == ("fp32", None)
     assert {(each["agreement"], each["passed"]) for each in served["trials"]} == {(0, False)}
@@ -105,9 +104,9 @@ def test_a_near_tie_gets_fp32s_answer(trained, tmp_path):
     ],
 )
 def test_another_machine_uses_only_what_passed(has, passed, expected, trained, monkeypatch):
-    monkeypatch.setattr(runtimes, "_weight_bits", lambda: 8 * ("int8" in has))
-    monkeypatch.setattr(runtimes, "gains_from_bf16", lambda _: "bf16" in has)
-    monkeypatch.setattr(runtimes, "find_spec", lambda _: "openvino" in has)
+    monkeypatch.setattr(select, "_weight_bits", lambda: 8 * ("int8" in has))
+    monkeypatch.setattr(select, "gains_from_bf16", lambda _: "bf16" in has)
+    monkeypatch.setattr(select, "find_spec", lambda _: "openvino" in has)
     trials = [
         Trial(
             runtime=INT8.model_copy(update={"precision": name[:4], "floats": name[5:]}),
@@ -120,25 +119,25 @@ def test_another_machine_uses_only_what_passed(has, passed, expected, trained, m
         for name in ("int8/bf16", "int8/fp32", "bf16/bf16")
     ]
     architecture = read_bundle_info(trained.bundle).architecture
-    chosen = runtimes.gated_trial(Served(trials=trials), architecture, CPU)
+    chosen = select.gated_trial(Served(trials=trials), architecture, CPU)
     assert (chosen and f"{chosen.runtime.precision}/{chosen.runtime.floats}") == expected
 
 
 @pytest.mark.parametrize(("here", "tried", "expected"), [(8, 7, 7), (7, 7, 7), (7, 8, None)])
 def test_weights_keep_the_bits_they_were_tried_with(here, tried, expected, trained, monkeypatch):
-    monkeypatch.setattr(runtimes, "_weight_bits", lambda: here)
+    monkeypatch.setattr(select, "_weight_bits", lambda: here)
     runtime = INT8.model_copy(update={"weight_bits": tried})
     trial = Trial(
         runtime=runtime, images=100, agreement=99, close_call=0, close_calls=0, passed=True
     )
     architecture = read_bundle_info(trained.bundle).architecture
-    chosen = runtimes.gated_trial(Served(trials=[trial]), architecture, CPU)
+    chosen = select.gated_trial(Served(trials=[trial]), architecture, CPU)
     assert (chosen and chosen.runtime.weight_bits) == expected
 
 
 def test_without_openvino_a_bundle_predicts_alike(trained, predictor, monkeypatch):
-    monkeypatch.setattr(runtimes, "find_spec", lambda _: None)
-    monkeypatch.setattr("cotea_core.inference.engines.OpenVinoEngine", None)
+    monkeypatch.setattr(select, "find_spec", lambda _: None)
+    monkeypatch.setattr("cotea_core.runtime.engine.OpenVinoEngine", None)
     plain, images = Predictor(trained.bundle, threads=1), trained.images("optdigits")
     assert plain.precision == "fp32"
     assert [a.label for a in plain.predict(images)] == [a.label for a in predictor.predict(images)]
@@ -179,7 +178,7 @@ def test_a_later_job_computes_only_its_new_image(trained, tmp_path, encoded):
 
 @needs_int8
 def test_int8_that_blurs_is_dropped_after_a_few_images(trained, tmp_path, monkeypatch, encoded):
-    monkeypatch.setattr("cotea_core.pipeline.encoding._MOST_ERROR", 0)
+    monkeypatch.setattr("cotea_core.pipeline.features._MOST_ERROR", 0)
     folder = run_stages(compiled_job(), tmp_path, context_for(trained.data), "prepare")["prepare"]
     assert [count for name, count in encoded if "int8" in name] == [12]
     name = json.loads((folder / "plan.json").read_bytes())["encoders"]["student"]
@@ -189,7 +188,7 @@ def test_int8_that_blurs_is_dropped_after_a_few_images(trained, tmp_path, monkey
 
 
 @needs_int8
-@pytest.mark.parametrize("bits", range(7, runtimes._weight_bits() + 1))
+@pytest.mark.parametrize("bits", range(7, select._weight_bits() + 1))
 @pytest.mark.parametrize("kind", ["tokens", "grid", "convolution"])
 def test_int8_layers_compute_nearly_the_same(kind, bits):
     def layer():
@@ -216,7 +215,7 @@ def test_a_network_that_does_not_compile_runs_in_torch():
 
 def test_openvino_is_imported_without_its_telemetry():
     program = (
-        "import sys; from cotea_core.inference.openvino_engine import _core; _core();"
+        "import sys; from cotea_core.runtime.openvino_engine import _core; _core();"
         "sys.exit(any('telemetry' in name or 'ovc' in name for name in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -9,14 +9,14 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from cotea_core.methods.adversarial import ClassDiscriminators, domain_loss
 from cotea_core.methods.cdan import MultilinearMap
+from cotea_core.methods.common.adversarial import ClassDiscriminators, domain_loss
+from cotea_core.methods.common.pseudo_labels import visible_blocks
 from cotea_core.methods.daan import class_share
 from cotea_core.methods.ddc import linear_mmd
 from cotea_core.methods.mcc import class_confusion
-from cotea_core.methods.sdat import uphill
-from cotea_core.methods.self_training import visible_blocks
-from cotea_core.networks.network import Output, forward_apart
+from cotea_core.methods.sdat import sam_perturbation
+from cotea_core.networks.network import Output, forward_per_domain
 from cotea_core.training.method import Clock
 from tests.methods.toys import MIDWAY, a_batch, build, flat_gradient, toy_setup
 
@@ -98,7 +98,7 @@ def test_sdat_takes_the_gradient_uphill_and_comes_back():
     layer, curvature = nn.Linear(4, 1, bias=False), torch.tensor([1.0, 2, 3, 4])
     start = layer.weight.detach().clone()
     (curvature * layer.weight.square()).sum().div(2).backward()
-    with uphill(layer, 0.1):
+    with sam_perturbation(layer, 0.1):
         assert (layer.weight - start).norm().item() == pytest.approx(0.1, rel=1e-4)
         (curvature * layer.weight.square()).sum().div(2).backward()
     assert_close(layer.weight.grad, curvature * (start + 0.1 * F.normalize(curvature * start)))
@@ -109,7 +109,7 @@ def test_sdat_without_a_radius_is_cdan_with_mcc():
     setup = toy_setup()
     sdat, batch = build("sdat", setup, radius=0), a_batch(setup)
     base = deepcopy(sdat)
-    source, target = forward_apart(base.network, batch.source.inputs, batch.target.inputs)
+    source, target = forward_per_domain(base.network, batch.source.inputs, batch.target.inputs)
     loss = F.cross_entropy(source.logits, batch.source_labels) + class_confusion(target.logits, 2)
     (loss + domain_loss(base.discriminator(source, target, MIDWAY))).backward()
     sdat.gradients(batch, MIDWAY)

@@ -10,12 +10,12 @@ from sklearn.cluster import KMeans
 from torch.testing import assert_close
 
 from cotea_core.evaluation import neighbours
-from cotea_core.evaluation.clustering import centroid_labels, k_means
-from cotea_core.methods.adaptation import mutual_information
+from cotea_core.evaluation.neighbours import centroid_labels, k_means
+from cotea_core.methods.common.adaptation import mutual_information
 from cotea_core.methods.mcc import class_confusion
 from cotea_core.methods.srdc import auxiliary_distribution, source_weights
 from cotea_core.training.method import Clock
-from cotea_core.training.scan import evaluating
+from cotea_core.training.predict import evaluating
 from tests.methods.toys import (
     MIDWAY,
     a_batch,

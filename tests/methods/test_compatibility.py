@@ -1,7 +1,7 @@
 import pytest
 
 from cotea_core.errors import CoteaError
-from cotea_core.methods.compatibility import check_method
+from cotea_core.methods.registry import check_method
 from tests.methods.toys import CLASSIFIERS, CNN, CUTS, VIT, accepts, architecture
 
 

@@ -8,27 +8,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from cotea_core.data.labels import IGNORE
-from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS
-from cotea_core.methods.dense.adaptsegnet import MaskDiscriminator
-from cotea_core.methods.dense.dacs import PseudoLabels, half_the_classes
-from cotea_core.methods.dense.fda import charbonnier_entropy, restyled
-from cotea_core.methods.lookup import look_up, train_teacher
+from cotea_core.methods.registry import look_up, train_teacher
+from cotea_core.methods.segmentation.adaptsegnet import MaskDiscriminator
+from cotea_core.methods.segmentation.dacs import PseudoLabels, half_the_classes
+from cotea_core.methods.segmentation.fda import charbonnier_entropy, swap_amplitudes
 from cotea_core.methods.students import KdCt
 from cotea_core.networks.backbones import cut_backbone
-from cotea_core.networks.cells import pack_cells, unpack_cells
-from cotea_core.networks.decoders import Aspp
-from cotea_core.networks.dense_backbones import fit_dense_backbone
-from cotea_core.presets import PRESETS
-from cotea_core.stages import StageContext, Stopped
-from cotea_core.tasks.answers import ANSWERS
-from cotea_core.tasks.segmentation import Segmentation
+from cotea_core.progress import Progress, Stopped
+from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
+from cotea_core.schemas.labels import IGNORE
+from cotea_core.schemas.presets import PRESETS
+from cotea_core.stages import StageContext
+from cotea_core.tasks.outputs import ANSWERS
+from cotea_core.tasks.segmentation.backbones import fit_dense_backbone
+from cotea_core.tasks.segmentation.decoders import Aspp, pack_cells, unpack_cells
+from cotea_core.tasks.segmentation.task import Segmentation
 from cotea_core.training.batches import Batch, Sampler, TrainingData
 from cotea_core.training.checkpoints import Checkpoints
-from cotea_core.training.loop import Trainer
 from cotea_core.training.method import Clock, Setup
-from cotea_core.training.progress import Progress
-from cotea_core.training.scan import settle_on_whole_images
+from cotea_core.training.predict import recompute_batch_norm
+from cotea_core.training.trainer import Trainer
 from tests.methods.test_stages import StopAt
 from tests.methods.toys import scan_logits
 
@@ -175,7 +174,7 @@ def test_batch_norm_settles_on_whole_images_of_both_domains():
     with norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].float())):
         for domain in (setup.data.source, setup.data.target):
             scan_logits(network, domain)
-    settle_on_whole_images(network.body, setup.data)
+    recompute_batch_norm(network.body, setup.data)
     source, target = (torch.cat(each).mean((0, 2, 3)) for each in (seen[:4], seen[4:]))
     assert_close(norm.running_mean, (source + target) / 2, atol=0.01, rtol=0.01)
     assert not norm.training
@@ -247,10 +246,13 @@ def test_each_adaptsegnet_loss_trains_only_its_own_network():
 
 def test_fda_takes_only_the_styles_lowest_frequencies():
     image, style = torch.rand(2, 1, 20, 31, 3) * torch.tensor([255, 90]).view(2, 1, 1, 1, 1)
-    assert_close(restyled(image, image, 0.2), image, atol=1e-3, rtol=0)
+    assert_close(swap_amplitudes(image, image, 0.2), image, atol=1e-3, rtol=0)
     moved = image - image.mean((1, 2)) + style.mean((1, 2))
-    assert_close(restyled(image, style, 0), moved, atol=1e-3, rtol=0)
-    changed = torch.fft.fft2(restyled(image, style, 0.1) - image, dim=(1, 2))[0, ..., 0].abs() > 0.5
+    assert_close(swap_amplitudes(image, style, 0), moved, atol=1e-3, rtol=0)
+    changed = (
+        torch.fft.fft2(swap_amplitudes(image, style, 0.1) - image, dim=(1, 2))[0, ..., 0].abs()
+        > 0.5
+    )
     assert changed.sum() == 25
     assert changed[[-2, 2], [2, -2]].all()
     assert_close(charbonnier_entropy(torch.zeros(1, 7, 2, 2)), torch.tensor(1.0))

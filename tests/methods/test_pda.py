@@ -3,8 +3,8 @@ import pytest
 from torch.testing import assert_close
 
 from cotea_core.methods import pda
-from cotea_core.methods.pareto import pareto_weights
-from cotea_core.networks.network import forward_apart
+from cotea_core.methods.pda import pareto_weights
+from cotea_core.networks.network import forward_per_domain
 from tests.methods.toys import MIDWAY, a_batch, build, flat_gradient, toy_setup
 
 SIMPLEX = np.array([(i, j, 200 - i - j) for i in range(201) for j in range(201 - i)]) / 200
@@ -56,7 +56,7 @@ def test_shared_layers_follow_the_weights_and_the_classifier_its_own_loss(alignm
     neck, head = flat_gradient(network.neck), flat_gradient(network.head)
 
     network.zero_grad()
-    source, _ = forward_apart(network, batch.source.inputs, batch.target.inputs)
+    source, _ = forward_per_domain(network, batch.source.inputs, batch.target.inputs)
     setup.task.loss(source.logits, batch.source_labels).backward()
     assert_close(neck, 3 * flat_gradient(network.neck))
     assert_close(head, flat_gradient(network.head))

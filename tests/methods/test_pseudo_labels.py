@@ -74,7 +74,7 @@ def test_fixbi_predicts_the_mean_of_both_networks():
 
 @pytest.fixture
 def _full_precision(monkeypatch):
-    monkeypatch.setattr("cotea_core.hardware.gains_from_bf16", lambda device: False)
+    monkeypatch.setattr("cotea_core.networks.device.gains_from_bf16", lambda device: False)
 
 
 @pytest.mark.usefixtures("_full_precision")

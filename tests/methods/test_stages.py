@@ -10,11 +10,11 @@ from PIL import Image
 
 from cotea_core.inference.bundle import Bundle
 from cotea_core.pipeline import run_stage
-from cotea_core.pipeline.folders import ModelFolder
-from cotea_core.pipeline.stage import Stage
-from cotea_core.pipeline.teachers import load_teacher
+from cotea_core.pipeline.artifacts import ModelFolder, Stage
+from cotea_core.pipeline.train import load_teacher
+from cotea_core.progress import Monitor, Stopped
 from cotea_core.spec import JobSpec
-from cotea_core.stages import BUNDLE_FOLDER, Monitor, StageContext, Stopped
+from cotea_core.stages import BUNDLE_FOLDER, StageContext
 from tests.methods.toys import CLASSES, CLASSIFIERS, CUTS, SIDE, accepts, domain, scan_logits
 
 CONTEXT = StageContext(threads=1)

@@ -5,20 +5,19 @@ import torch
 
 from cotea_core.errors import CoteaError
 from cotea_core.methods.auto.teacher import train_auto
-from cotea_core.methods.catalog import UDA_METHODS
-from cotea_core.methods.compatibility import check_method
-from cotea_core.methods.lookup import look_up, train_teacher
-from cotea_core.networks.architecture import Architecture
+from cotea_core.methods.registry import check_method, look_up, train_teacher
 from cotea_core.networks.backbones import fit_backbone
-from cotea_core.presets import PRESETS
+from cotea_core.progress import Progress
+from cotea_core.schemas.bundle import Architecture
+from cotea_core.schemas.catalog import UDA_METHODS
+from cotea_core.schemas.presets import PRESETS
 from cotea_core.stages import StageContext
-from cotea_core.tasks.table import TASKS
+from cotea_core.tasks.base import TASKS
 from cotea_core.training.batches import Batch, Inputs, Sampler, TrainingData
 from cotea_core.training.checkpoints import Checkpoints
-from cotea_core.training.loop import Trainer
 from cotea_core.training.method import Clock, Setup
-from cotea_core.training.progress import Progress
-from cotea_core.training.scan import evaluating, scan
+from cotea_core.training.predict import evaluating, scan
+from cotea_core.training.trainer import Trainer
 
 VIT, CNN = "test_vit.r160_in1k", "test_resnet.r160_in1k"
 SIDE, CLASSES = 32, 3

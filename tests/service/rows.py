@@ -1,11 +1,11 @@
 """Moves jobs through the database by hand, with no training."""
 
 from cotea_core.spec import JobSpec
-from cotea_jobs.attempt import Result
-from cotea_jobs.jobs import JOBS, create_job
-from cotea_jobs.presence import report_alive
-from cotea_jobs.transitions import Transitions
-from cotea_jobs.views import ModelInfo
+from cotea_jobs.db.heartbeats import report_alive
+from cotea_jobs.resources.jobs import JOBS, create_job
+from cotea_jobs.scheduling.transitions import Transitions
+from cotea_jobs.schemas.assignment import Result
+from cotea_jobs.schemas.bodies import ModelInfo
 from tests.service.stack import CLASSES, QUICK_JOB
 
 EXPORT = Result(

@@ -12,8 +12,8 @@ import psutil
 from PIL import Image
 
 from cotea_client import Client, ServerError
-from cotea_jobs.database import Database
-from cotea_jobs.models import find_model
+from cotea_jobs.db.database import Database
+from cotea_jobs.resources.models import find_model
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.artifacts import open_store
 from tests.service.calls import files_under

@@ -8,8 +8,8 @@ from sqlalchemy import delete
 
 from cotea_api.app import create_app
 from cotea_core.errors import CoteaError
-from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS
-from cotea_jobs.tables import Documents
+from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
+from cotea_jobs.db.tables import Documents
 from tests.service.calls import JSON, PNG, refusal, zipped
 from tests.service.rows import stored_files, submit, succeeded_job
 from tests.service.servers import free_port
@@ -57,7 +57,7 @@ def test_every_error_has_the_same_shape(http, monkeypatch):
     assert refusal(http.post("/jobs", content='{"\\ud800": 1}', headers=JSON))[0] == 422
     assert refusal(http.post("/predict", content=b"", headers=PNG)) == (404, "model_not_found")
 
-    monkeypatch.setattr("cotea_jobs.runs.Runs.page", lambda *_: {}["a secret"])
+    monkeypatch.setattr("cotea_jobs.resources.runs.Runs.page", lambda *_: {}["a secret"])
     crash = http.get("/jobs")
     assert refusal(crash) == (500, "internal_error")
     assert "secret" not in crash.text

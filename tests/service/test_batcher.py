@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cotea_api.batcher import Batcher
+from cotea_api.serving.loaded_model import Batcher
 
 
 @pytest.fixture

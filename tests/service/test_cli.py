@@ -30,7 +30,7 @@ def cotea(*arguments, **settings):
     [
         ("cotea_cli.main", [*SERVER_LIBRARIES, "httpx", "pydantic", "rich"]),
         ("cotea_client", [*SERVER_LIBRARIES, "numpy"]),
-        ("cotea_cli.serve", ["torch"]),
+        ("cotea_cli.commands.serve", ["torch"]),
     ],
 )
 def test_heavy_libraries_are_imported_only_when_needed(module, absent):

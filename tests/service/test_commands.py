@@ -19,9 +19,9 @@ from packaging.requirements import Requirement
 from PIL import Image
 
 from cotea_cli.arguments import build_parser
-from cotea_cli.job_body import job_of
+from cotea_cli.commands.predict import png_names
+from cotea_cli.inputs.job import job_of
 from cotea_cli.main import main
-from cotea_cli.mask_files import png_names
 from cotea_core.spec import JobSpec
 from tests.service.servers import free_port
 from tests.service.stack import CLASSES, QUICK_JOB, REJECTED_JOB, environment

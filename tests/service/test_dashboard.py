@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from cotea_core.tasks.colours import class_colours
+from cotea_core.data.images.draw import class_colours
 from tests.service.servers import program
 from tests.service.stack import ENDLESS_JOB, QUICK_JOB, REJECTED_JOB, Stack, write_images
 

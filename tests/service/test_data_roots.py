@@ -6,17 +6,16 @@ from contextlib import ExitStack
 import pytest
 from PIL import Image
 
-from cotea_core.data.access import DataAccess
-from cotea_core.data.validate import validate_job
+from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.files.access import DataAccess
 from cotea_core.spec import JobSpec
 from cotea_jobs.backend import Backend
-from cotea_jobs.dispatch import waiting_work
-from cotea_jobs.evaluations import create_evaluation
-from cotea_jobs.jobs import JOBS
-from cotea_jobs.presence import report_alive
-from cotea_jobs.requests import EvaluationSpec
+from cotea_jobs.db.heartbeats import report_alive
+from cotea_jobs.resources.evaluations import create_evaluation
+from cotea_jobs.resources.jobs import JOBS
+from cotea_jobs.scheduling.dispatch import waiting_work
+from cotea_jobs.schemas.bodies import Device, EvaluationSpec
 from cotea_jobs.storage.inputs import open_inputs
-from cotea_jobs.views import Device
 from tests.service.calls import from_upload, refusal, zipped
 from tests.service.rows import finish_all, submit, succeeded_job, transitions_of, view
 from tests.service.stack import QUICK_JOB, Stack

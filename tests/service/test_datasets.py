@@ -11,9 +11,9 @@ from sqlalchemy import event, update
 from sqlalchemy.orm import Session
 
 from cotea_core.errors import CoteaError
-from cotea_jobs.datasets import delete_dataset
-from cotea_jobs.garbage import collect_garbage
-from cotea_jobs.tables import Garbage
+from cotea_jobs.db.tables import Garbage
+from cotea_jobs.resources.datasets import delete_dataset
+from cotea_jobs.resources.garbage import collect_garbage
 from tests.service.calls import files_under, from_upload, refusal, zipped
 from tests.service.rows import stored_files, submit
 from tests.service.stack import QUICK_JOB

@@ -2,10 +2,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from cotea_api import transfers
-from cotea_jobs.aliases import delete_alias
-from cotea_jobs.garbage import collect_garbage
-from cotea_jobs.models import delete_model
+from cotea_api.files import transfers
+from cotea_jobs.resources.garbage import collect_garbage
+from cotea_jobs.resources.models import delete_alias, delete_model
 from tests.service.calls import PNG, refusal
 from tests.service.rows import succeeded_job
 

@@ -54,7 +54,7 @@ def test_dry_runs_leave_room_for_other_requests(http, monkeypatch):
         release.wait(120)
         raise KeyError
 
-    monkeypatch.setattr("cotea_api.learning.dry_run", slow)
+    monkeypatch.setattr("cotea_api.lazy_imports.dry_run", slow)
     with ThreadPoolExecutor(60) as pool:
         try:
             calls = [pool.submit(http.post, "/jobs/validate", json=QUICK_JOB) for _ in range(60)]
@@ -77,7 +77,7 @@ def test_a_dry_run_stops_when_its_caller_leaves(open_backend, monkeypatch):
         stopped.set()
         raise ClientDisconnect
 
-    monkeypatch.setattr("cotea_api.learning.dry_run", endless)
+    monkeypatch.setattr("cotea_api.lazy_imports.dry_run", endless)
     app = create_app(open_backend())
     server = uvicorn.Server(uvicorn.Config(app, port=free_port(), log_config=None))
     with ThreadPoolExecutor(1) as pool:

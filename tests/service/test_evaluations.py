@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cotea_core.data.access import DataAccess
+from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
+from cotea_core.scoring.prediction_files import as_text
 from cotea_core.scoring.sample import write_sample
-from cotea_core.scoring.spreadsheet import as_text
 from cotea_core.spec import JobSpec
-from cotea_jobs.attempt import Result
-from cotea_jobs.garbage import collect_garbage
-from cotea_jobs.views import Device
+from cotea_jobs.resources.garbage import collect_garbage
+from cotea_jobs.schemas.assignment import Result
+from cotea_jobs.schemas.bodies import Device
 from tests.service.calls import PNG, files_under, refusal, zipped
 from tests.service.rows import (
     add_worker,

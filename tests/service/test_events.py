@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from cotea_api import events
-from cotea_jobs.attempt import Progress
+from cotea_jobs.schemas.assignment import Progress
 from tests.service.calls import refusal
 from tests.service.rows import finish_all, submit, transitions_of
 from tests.service.servers import eventually

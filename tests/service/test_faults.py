@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from cotea_client import ServerError
-from cotea_jobs.tables import Stage
+from cotea_jobs.db.tables import Stage
 from tests.service.servers import eventually
 from tests.service.stack import (
     ENDLESS_JOB,

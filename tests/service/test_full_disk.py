@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from cotea_jobs.backend import Backend
-from cotea_jobs.evaluations import create_evaluation
-from cotea_jobs.requests import EvaluationSpec
+from cotea_jobs.resources.evaluations import create_evaluation
+from cotea_jobs.schemas.bodies import EvaluationSpec
 from tests.service.calls import refusal, zipped
 from tests.service.rows import submit, succeeded_job
 from tests.service.servers import eventually

@@ -7,7 +7,7 @@ import threading
 import pytest
 import torch
 
-from cotea_jobs.views import Device
+from cotea_jobs.schemas.bodies import Device
 from cotea_worker.slots import Slot
 from cotea_worker.supervisor import Supervisor
 from tests.core.test_hardware import add_gpu

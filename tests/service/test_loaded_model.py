@@ -9,11 +9,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cotea_api.loaded_model import LoadedModel
-from cotea_api.serving import StoredModel
-from cotea_core.data.images import Decoded
+from cotea_api.serving.loaded_model import LoadedModel
+from cotea_api.serving.model_cache import StoredModel
+from cotea_core.data.images.load import Decoded
 from cotea_core.errors import CoteaError
-from cotea_core.inference.predictions import MaskPrediction
+from cotea_core.schemas.predictions import MaskPrediction
 
 
 class Echo:

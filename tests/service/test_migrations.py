@@ -13,11 +13,11 @@ from sqlalchemy import MetaData, text
 from cotea_core.errors import CoteaError
 from cotea_core.spec import JobSpec
 from cotea_jobs.backend import Backend
-from cotea_jobs.job_log import history_after
-from cotea_jobs.jobs import JOBS, find_report
-from cotea_jobs.models import describe_model, find_model
+from cotea_jobs.db.tables import Base
+from cotea_jobs.resources.job_log import history_after
+from cotea_jobs.resources.jobs import JOBS, find_report
+from cotea_jobs.resources.models import describe_model, find_model
 from cotea_jobs.settings import Settings
-from cotea_jobs.tables import Base
 from cotea_migrations.upgrade import upgrade
 from tests.service.rows import finish_all, submit, view
 from tests.service.stack import QUICK_JOB, environment

@@ -8,9 +8,9 @@ import httpx
 import onnx
 import pytest
 
-from cotea_api.apart import run_apart
+from cotea_api.files.subprocess_call import call_in_subprocess
 from cotea_core.inference.bundle_zip import pack_bundle
-from cotea_jobs.garbage import collect_garbage
+from cotea_jobs.resources.garbage import collect_garbage
 from tests.service.calls import PNG, refusal, zipped
 from tests.service.rows import succeeded_job
 
@@ -88,7 +88,7 @@ def test_a_model_deleted_while_it_is_packed_is_not_found(serve, open_backend, mo
 
 def test_a_conversion_that_dies_takes_no_server_with_it():
     with pytest.raises(ChildProcessError, match="crashed"):
-        run_apart("os:_exit", 1, niceness=0)
+        call_in_subprocess("os:_exit", 1, niceness=0)
 
 
 def test_an_alias_can_be_rolled_back_until_its_last_model_is_deleted(serve, backend):

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from cotea_jobs.attempt import Progress
-from cotea_jobs.logs import LogFormatter
+from cotea_jobs.process.logs import LogFormatter
+from cotea_jobs.schemas.assignment import Progress
+from cotea_jobs.schemas.bodies import Device, ErrorView
 from cotea_jobs.settings import Settings
-from cotea_jobs.views import Device, ErrorView
-from cotea_worker.messages import outcome_of
+from cotea_worker.stage_main import outcome_of
 from tests.service.calls import JSON, PNG, refusal
 from tests.service.rows import add_worker, finish_all, submit, succeeded_job, transitions_of
 from tests.service.servers import eventually
@@ -39,7 +39,7 @@ def test_a_repeated_submit_gives_the_same_job(http):
 
 def test_concurrent_repeats_make_one_job(serve, backend, monkeypatch):
     http, none_has_written = serve(backend), threading.Barrier(4)
-    monkeypatch.setattr("cotea_api.learning.check_job", lambda *_: none_has_written.wait(60))
+    monkeypatch.setattr("cotea_api.lazy_imports.check_job", lambda *_: none_has_written.wait(60))
 
     def send(_):
         return http.post("/jobs", json=QUICK_JOB, headers={"Idempotency-Key": "one"}).json()["id"]

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from cotea_cli import places
-from cotea_cli.parcel import Parcel
+from cotea_cli.inputs import paths
+from cotea_cli.inputs.upload import UploadPlan
 from cotea_client.bodies import TarBody
-from cotea_core.data.access import DataAccess
-from cotea_core.data.archives import extract_archive
-from cotea_core.data.listing import read_manifest
-from cotea_core.data.manifest_spec import ManifestOptions, options_of
-from cotea_core.data.problems import Problems
+from cotea_core.data.files.access import DataAccess
+from cotea_core.data.files.archives import extract_archive
+from cotea_core.data.files.problems import Problems
+from cotea_core.data.manifests.read import read_manifest
+from cotea_core.schemas.manifest import ManifestOptions, options_of
 
 COCO = {
     "images": [{"id": 1, "file_name": "a.jpg", "width": 4, "height": 4}],
@@ -88,9 +88,9 @@ def test_an_upload_has_what_its_manifest_needs_and_no_more(
         file.write_text(text or name)
     monkeypatch.chdir(tmp_path / "here")
     manifest = options_of(manifest) if isinstance(manifest, str) else ManifestOptions(**manifest)
-    assert places.is_local(manifest)
+    assert paths.is_local(manifest)
 
-    parcel = Parcel({"source_train": places.here(manifest)}, task, [])
+    parcel = UploadPlan({"source_train": paths.here(manifest)}, task, [])
     (archive := tmp_path / "sent.tar").write_bytes(b"".join(TarBody(parcel.members())))
     assert extract_archive(archive, tmp_path / "there").files == len(files)
     there = DataAccess(Path("/nowhere"), lambda _: tmp_path / "there")

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cotea_cli.wording import scores_of
-from cotea_jobs.models import inspect_bundle
-from cotea_jobs.views import Headline
+from cotea_cli.output.terminal import scores_of
+from cotea_jobs.resources.models import inspect_bundle
+from cotea_jobs.schemas.bodies import Headline
 from tests.service.calls import PNG, refusal
 from tests.service.rows import succeeded_job
 from tests.service.test_released_home import HOMES

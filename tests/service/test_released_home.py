@@ -10,7 +10,7 @@ import psycopg
 import pytest
 from PIL import Image
 
-from cotea_jobs.telemetry import switch_off_telemetry
+from cotea_jobs.process.telemetry import switch_off_telemetry
 from tests.service.calls import refusal
 from tests.service.stack import Stack
 

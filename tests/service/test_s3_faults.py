@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from cotea_jobs.errors import StoreUnavailable
-from cotea_jobs.storage.s3_inputs import S3Inputs
-from cotea_worker.messages import Crashed, outcome_of
+from cotea_jobs.storage.inputs import S3Inputs
+from cotea_worker.stage_main import Crashed, outcome_of
 from tests.service.calls import refusal, zipped
 from tests.service.servers import s3_variables, use_s3
 

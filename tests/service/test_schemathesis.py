@@ -3,9 +3,9 @@
 import shutil
 import subprocess
 
-from cotea_jobs.evaluations import create_evaluation
-from cotea_jobs.jobs import JOBS
-from cotea_jobs.requests import EvaluationSpec
+from cotea_jobs.resources.evaluations import create_evaluation
+from cotea_jobs.resources.jobs import JOBS
+from cotea_jobs.schemas.bodies import EvaluationSpec
 from tests.service.rows import submit, succeeded_job
 from tests.service.stack import Stack, environment
 

@@ -6,8 +6,8 @@ import os
 import pynvml
 import pytest
 
-from cotea_jobs.dispatch import waiting_work
-from cotea_jobs.views import Device
+from cotea_jobs.scheduling.dispatch import waiting_work
+from cotea_jobs.schemas.bodies import Device
 from cotea_worker import slots, stage_main
 from cotea_worker.slots import Slot, find_gpus, plan_slots
 from tests.service.rows import add_worker, submit, transitions_of

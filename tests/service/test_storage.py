@@ -12,9 +12,9 @@ from cotea_core.errors import CoteaError
 from cotea_jobs.errors import ArtifactMissing, StoreUnavailable
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.artifacts import open_store
-from cotea_jobs.storage.copies import CONTENT, LocalCopies
 from cotea_jobs.storage.disk import remove_abandoned_temporaries, temporary_folder
-from cotea_jobs.storage.s3_inputs import S3Inputs
+from cotea_jobs.storage.inputs import S3Inputs
+from cotea_jobs.storage.s3_store import CONTENT, LocalCopies
 from tests.service.calls import files_under, refusal, zipped
 from tests.service.servers import eventually, free_port, s3_variables, use_s3
 from tests.service.stack import QUICK_JOB
@@ -160,8 +160,8 @@ def test_jobs_read_s3_only_under_the_allowed_prefixes(serve, open_backend, s3, d
 
 
 def test_downloaded_inputs_are_capped(s3, tmp_path, monkeypatch):
-    monkeypatch.setattr("cotea_jobs.storage.s3_inputs._ALWAYS_KEPT", 1)
-    monkeypatch.setattr("cotea_core.data.limits.MAX_IMAGE_BYTES", 100)
+    monkeypatch.setattr("cotea_jobs.storage.inputs._ALWAYS_KEPT", 1)
+    monkeypatch.setattr("cotea_core.schemas.limits.MAX_IMAGE_BYTES", 100)
     inputs = S3Inputs(["s3://bucket/capped/"], tmp_path, max_bytes=250)
     for number in [*range(5), 0]:
         s3.bucket.put(f"capped/{number}.png", bytes([number] * 100))

@@ -8,16 +8,16 @@ import pytest
 from sqlalchemy import event, text, update
 from sqlalchemy.orm import Session
 
-from cotea_jobs.attempt import Progress
-from cotea_jobs.database import OUTAGES
-from cotea_jobs.garbage import collect_garbage
-from cotea_jobs.jobs import JOBS
-from cotea_jobs.presence import Pool
+from cotea_jobs.db.database import OUTAGES
+from cotea_jobs.db.heartbeats import Pool
+from cotea_jobs.db.tables import Stage
 from cotea_jobs.queue import queue_of
-from cotea_jobs.reconciler import Reconciler
-from cotea_jobs.tables import Stage
-from cotea_jobs.views import Device, ErrorView
-from cotea_worker.scratch import abandoned_attempts, scratch_folder
+from cotea_jobs.resources.garbage import collect_garbage
+from cotea_jobs.resources.jobs import JOBS
+from cotea_jobs.scheduling.reconciler import Reconciler
+from cotea_jobs.schemas.assignment import Progress
+from cotea_jobs.schemas.bodies import Device, ErrorView
+from cotea_worker.supervisor import abandoned_attempts, scratch_folder
 from tests.service.rows import (
     EXPORT,
     add_worker,
@@ -116,7 +116,7 @@ def test_an_attempt_that_lost_its_lease_changes_nothing(backend):
     transitions.succeed(stale, EXPORT)
     transitions.fail(stale, ErrorView(code="bad_data", message="Stale."))
     transitions.crash(stale, "stale")
-    transitions.hand_back(stale)
+    transitions.requeue(stale)
     transitions.discard_leftovers(stale)
     assert view(backend, job_id) == before
 
@@ -141,7 +141,7 @@ def test_a_lapsed_lease_can_be_renewed_until_someone_expires_it(backend):
 def test_crashes_are_retried_up_to_a_cap_and_orderly_stops_do_not_count(backend):
     job_id, transitions = submit(backend), transitions_of(backend)
     for _ in range(5):
-        transitions.hand_back(transitions.claim("test").attempt)
+        transitions.requeue(transitions.claim("test").attempt)
     for _ in range(backend.settings.max_retries + 1):
         assert view(backend, job_id).status == "running"
         transitions.crash(transitions.claim("test").attempt, "it raised KeyError")
@@ -166,7 +166,7 @@ def test_the_next_attempt_resumes_from_the_recorded_checkpoint(backend):
     transitions = transitions_of(backend)
     first = transitions.claim("test").attempt
     transitions.record_checkpoint(first)
-    transitions.hand_back(first)
+    transitions.requeue(first)
     second = transitions.claim("test")
     assert second.resume_key == first.checkpoint_key
     transitions.crash(second.attempt, "before its first checkpoint")

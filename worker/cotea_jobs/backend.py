@@ -1,15 +1,32 @@
 """Everything that an API or worker process shares with the others."""
 
+import stat
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
-from cotea_jobs.database import Database
-from cotea_jobs.home import make_private_home
+from cotea_jobs.db.database import Database
 from cotea_jobs.queue import Queue
 from cotea_jobs.settings import Settings
-from cotea_jobs.storage.artifacts import ArtifactStore, open_store
-from cotea_jobs.storage.folder_store import FolderStore
-from cotea_jobs.storage.space import check_room
+from cotea_jobs.storage.artifacts import ArtifactStore, FolderStore, open_store
+from cotea_jobs.storage.disk import check_room
+
+_FOLDERS = ("artifacts", "cache", "copies", "scratch", "tmp")
+_DATABASE = "cotea.db"
+
+
+def make_private_home(home: Path) -> Path:
+    """An existing folder may stay open to others. What the service keeps in it does not."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if home.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH):
+        for name in _FOLDERS:
+            (home / name).mkdir(mode=0o700, exist_ok=True)
+        (home / _DATABASE).touch(mode=0o600)  # SQLite gives its other files the same mode.
+        for path in (*(home / name for name in _FOLDERS), *home.glob(f"{_DATABASE}*")):
+            with suppress(FileNotFoundError, PermissionError):  # It just went, or is another's.
+                path.chmod(path.stat().st_mode & stat.S_IRWXU)
+    return home
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Failures that depend on what is stored, not on what was sent."""
+"""Failures that depend on what is stored, and users' text made safe to show in them."""
 
 import errno
 import sqlite3
@@ -8,6 +8,11 @@ from cotea_core.errors import CoteaError
 
 _SQLITE_DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 _POSTGRES_DISK_FULL = "53100"
+
+
+def printable(text: str) -> str:
+    """Escapes whatever could start a new line or command a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 class NotFound(CoteaError):

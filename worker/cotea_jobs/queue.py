@@ -13,7 +13,7 @@ from kombu.transport import sqlalchemy as sqla_transport
 from sqlalchemy import URL
 
 from cotea_core.errors import CoteaError
-from cotea_jobs.presence import Pool
+from cotea_jobs.db.heartbeats import Pool
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.disk import one_at_a_time
 

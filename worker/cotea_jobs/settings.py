@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ByteSize, Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from cotea_core.data.limits import MAX_ARCHIVE_BYTES
+from cotea_core.schemas.limits import MAX_ARCHIVE_BYTES
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 _S3_PLACE = re.compile(r"s3://[A-Za-z0-9][\w.-]*(/(?!\.\.?(/|$))[^/*?\x00-\x1f]+)*/?")

@@ -1,4 +1,4 @@
-"""What runs inside a stage's process. It moves the artifacts, and never touches the database."""
+"""What runs inside a stage's process, and the messages that it sends its supervisor."""
 
 import logging
 import math
@@ -10,29 +10,71 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from cotea_core.stages import Monitor, StageContext, Stopped
-from cotea_jobs.attempt import Assignment, Attempt, Progress, Result
-from cotea_jobs.errors import ArtifactMissing, StoreUnavailable
-from cotea_jobs.logs import start_logging
+from cotea_core.errors import CoteaError
+from cotea_core.progress import Eta, Monitor, Stopped
+from cotea_core.stages import StageContext
+from cotea_jobs.errors import ArtifactMissing, StoreRefused, StoreUnavailable, is_disk_full
+from cotea_jobs.process.logs import start_logging
+from cotea_jobs.schemas.assignment import Assignment, Attempt, Progress, Result
+from cotea_jobs.schemas.bodies import ErrorView
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.artifacts import ArtifactStore, open_store
 from cotea_jobs.storage.inputs import open_inputs
-from cotea_worker.eta import Eta
-from cotea_worker.messages import (
-    CheckpointStored,
-    Crashed,
-    FellBack,
-    Interrupted,
-    Outcome,
-    Succeeded,
-    outcome_of,
-)
 from cotea_worker.slots import VISIBLE_GPUS, Slot
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CheckpointStored:
+    pass
+
+
+@dataclass(frozen=True)
+class FellBack:
+    """The slot's GPU has stopped working, so the stage runs on the CPU."""
+
+
+@dataclass(frozen=True)
+class Succeeded:
+    result: Result | None
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: ErrorView
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    pass
+
+
+@dataclass(frozen=True)
+class Crashed:
+    cause: str
+    """Shown to users, so it holds no path and no exception's text."""
+
+
+Outcome = Succeeded | Failed | Interrupted | Crashed
+Message = Progress | CheckpointStored | FellBack | Outcome
+
+
+def outcome_of(error: Exception, culprit: str) -> Failed | Crashed:
+    if isinstance(error, CoteaError):
+        return Failed(ErrorView.of(error))
+    if is_disk_full(error):
+        message = "The worker's disk is full. Free some space, then retry."
+        return Failed(ErrorView(code="disk_full", message=message))
+    if isinstance(error, StoreRefused):
+        return Failed(ErrorView.of(error.reason))
+    if isinstance(error, StoreUnavailable):
+        return Crashed("S3 or the artifact store was unavailable")
+    return Crashed(f"{culprit} raised {type(error).__name__}")
 
 
 class _PipeMonitor(Monitor):
@@ -94,7 +136,7 @@ def main(
 
 def check_gpu(gpu: str, settings: Settings) -> None:
     """Exits with status 0 if a stage could train on this GPU, and otherwise logs why not."""
-    from cotea_core.hardware import best_device
+    from cotea_core.networks.device import best_device
 
     os.environ[VISIBLE_GPUS] = gpu
     start_logging(settings)

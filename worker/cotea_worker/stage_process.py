@@ -10,12 +10,12 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from cotea_jobs import forking
-from cotea_jobs.attempt import Assignment
+from cotea_jobs.process import forking
+from cotea_jobs.schemas.assignment import Assignment
 from cotea_jobs.settings import Settings
 from cotea_worker import stage_main
-from cotea_worker.messages import Crashed, Message
 from cotea_worker.slots import Slot
+from cotea_worker.stage_main import Crashed, Message
 
 _GPU_CHECK_SECONDS = 120
 

@@ -1,15 +1,20 @@
 """Runs one attempt: watches its process, keeps its lease, and records how it ended."""
 
 import logging
+import shutil
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
-from cotea_jobs.attempt import Assignment, Progress
-from cotea_jobs.database import OUTAGES
+from cotea_jobs.db.database import OUTAGES
+from cotea_jobs.scheduling.transitions import Transitions
+from cotea_jobs.schemas.assignment import Assignment, Attempt, Progress
 from cotea_jobs.settings import Settings
-from cotea_jobs.transitions import Transitions
-from cotea_worker.messages import (
+from cotea_jobs.storage.disk import if_free, temporary_folder
+from cotea_worker.slots import Slot
+from cotea_worker.stage_main import (
     CheckpointStored,
     Crashed,
     Failed,
@@ -19,14 +24,34 @@ from cotea_worker.messages import (
     Succeeded,
     outcome_of,
 )
-from cotea_worker.scratch import scratch_folder
-from cotea_worker.slots import Slot
 from cotea_worker.stage_process import StageProcess
 
 # How often the lease is renewed, progress is published and a cancellation is noticed.
 _TICK_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def scratch_folder(home: Path, attempt: Attempt) -> Iterator[Path]:
+    folder = home / "scratch" / str(attempt)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with temporary_folder(home) as held:
+        held.rename(folder)  # Named only once it is held, or it would look abandoned for a moment.
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def abandoned_attempts(home: Path) -> Iterator[Attempt]:
+    """Those whose worker died. Each one's folder is removed once the caller has dealt with it."""
+    for folder in home.glob("scratch/*_*.*.*"):
+        with if_free(folder) as is_abandoned:
+            if is_abandoned:
+                job_id, stage, token = folder.name.split(".")
+                yield Attempt(job_id, stage, int(token))
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 class Supervisor:
@@ -134,5 +159,5 @@ class Supervisor:
             case Crashed(cause):
                 self._transitions.crash(self._attempt, cause)
             case Interrupted():
-                self._transitions.hand_back(self._attempt)
+                self._transitions.requeue(self._attempt)
         self._transitions.discard_leftovers(self._attempt)

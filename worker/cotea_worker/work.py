@@ -9,10 +9,9 @@ from cotea_core.pipeline import run_stage
 from cotea_core.scoring.run import score_model
 from cotea_core.spec import JobSpec
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, StageContext
-from cotea_jobs.attempt import EXPORT_STAGE, SCORE_STAGE, Result
-from cotea_jobs.models import inspect_bundle
-from cotea_jobs.requests import EvaluationSpec
-from cotea_jobs.views import Headline
+from cotea_jobs.resources.models import inspect_bundle
+from cotea_jobs.schemas.assignment import EXPORT_STAGE, SCORE_STAGE, Result
+from cotea_jobs.schemas.bodies import EvaluationSpec, Headline
 
 
 def do_work(

@@ -14,17 +14,16 @@ from celery.exceptions import WorkerShutdown
 from celery.worker import state as celery_state
 
 from cotea_jobs.backend import Backend
-from cotea_jobs.database import OUTAGES, log_outage
-from cotea_jobs.dispatch import wake_workers
-from cotea_jobs.presence import Pool, report_alive, report_gone
+from cotea_jobs.db.database import OUTAGES, log_outage
+from cotea_jobs.db.heartbeats import Pool, report_alive, report_gone
 from cotea_jobs.queue import WAKE_TASK, queue_of
-from cotea_jobs.reconciler import Reconciler
-from cotea_jobs.transitions import Transitions
-from cotea_jobs.views import Device
-from cotea_worker.scratch import abandoned_attempts
+from cotea_jobs.scheduling.dispatch import wake_workers
+from cotea_jobs.scheduling.reconciler import Reconciler
+from cotea_jobs.scheduling.transitions import Transitions
+from cotea_jobs.schemas.bodies import Device
 from cotea_worker.slots import Slot, find_gpus, plan_slots
 from cotea_worker.stage_process import start_fork_server, usable_gpus, wait_for_fork_server
-from cotea_worker.supervisor import Supervisor
+from cotea_worker.supervisor import Supervisor, abandoned_attempts
 
 _LONGEST_SILENCE_SECONDS = 20
 

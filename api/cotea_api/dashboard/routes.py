@@ -1,11 +1,13 @@
-"""Serves the page and its assets."""
+"""Serves the page and its assets, with the headers of whatever a browser shows."""
 
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 from starlette.staticfiles import StaticFiles
 
-from cotea_api.page_headers import REPORT_POLICY, page_headers
+from cotea_core.report_page import SECURITY_POLICY
+
+REPORT_POLICY = f"{SECURITY_POLICY}; frame-ancestors 'self'"
 
 ASSETS = "/assets"
 
@@ -20,6 +22,14 @@ _REPORT_FRAME = "report-frame.html"
 _files = StaticFiles(directory=Path(__file__).with_name("assets"))
 
 router = APIRouter(include_in_schema=False)
+
+
+def page_headers(policy: str) -> dict[str, str]:
+    return {
+        "Content-Security-Policy": policy,
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "no-referrer",
+    }
 
 
 @router.get("/")

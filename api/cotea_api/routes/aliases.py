@@ -3,9 +3,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 
 from cotea_api.dependencies import PAGE_SIZE, BackendDep, Limit, Offset
-from cotea_jobs import aliases
-from cotea_jobs.requests import AliasMove, AliasTarget
-from cotea_jobs.views import AliasView, Page
+from cotea_jobs.resources import models
+from cotea_jobs.schemas.bodies import AliasMove, AliasTarget, AliasView, Page
 
 router = APIRouter(prefix="/aliases", tags=["models"])
 
@@ -18,14 +17,14 @@ def list_aliases(
 ) -> Page[AliasView]:
     """By name."""
     with backend.database.read() as session:
-        return aliases.list_aliases(session, limit, offset)
+        return models.list_aliases(session, limit, offset)
 
 
 @router.put("/{name}")
 def set_alias(name: AliasName, target: AliasTarget, backend: BackendDep) -> AliasView:
     """Creates or moves an alias. Requests that name no model go to the alias `default`."""
     with backend.database.using_reserve(), backend.database.write() as session:
-        return aliases.set_alias(session, name, target)
+        return models.set_alias(session, name, target)
 
 
 @router.post("/{name}/rollback")
@@ -34,10 +33,10 @@ def roll_back_alias(
 ) -> AliasView:
     """Moves the alias to its `previous` model. A second call undoes the first."""
     with backend.database.using_reserve(), backend.database.write() as session:
-        return aliases.roll_back_alias(session, name, move or AliasMove())
+        return models.roll_back_alias(session, name, move or AliasMove())
 
 
 @router.delete("/{name}", status_code=204)
 def delete_alias(name: AliasName, backend: BackendDep) -> None:
     with backend.database.using_reserve(), backend.database.write() as session:
-        aliases.delete_alias(session, name)
+        models.delete_alias(session, name)

@@ -3,10 +3,10 @@ from functools import partial
 from fastapi import APIRouter, Request, Response
 
 from cotea_api.dependencies import PAGE_SIZE, BackendDep, LanesDep, Limit, Name, Offset
-from cotea_api.transfers import FILE_BODY, received
-from cotea_jobs import datasets
-from cotea_jobs.deleting import deleting
-from cotea_jobs.views import DatasetView, Page
+from cotea_api.files.transfers import FILE_BODY, received
+from cotea_jobs.resources import datasets
+from cotea_jobs.resources.garbage import deleting
+from cotea_jobs.schemas.bodies import DatasetView, Page
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
 

@@ -15,17 +15,23 @@ from cotea_api.dependencies import (
     StreamsDep,
 )
 from cotea_api.events import Events
-from cotea_api.transfers import ZIP, Download, DownloadDep, answers_with
+from cotea_api.files.transfers import ZIP, Download, DownloadDep, answers_with
 from cotea_core.scoring.prediction_files import CSV_FILE, JSON_LINES_FILE, MASKS_FILE
-from cotea_jobs import evaluations
 from cotea_jobs.backend import Backend
-from cotea_jobs.deleting import deleting
-from cotea_jobs.dispatch import wake_workers
 from cotea_jobs.errors import Conflict
-from cotea_jobs.evaluations import EVALUATIONS
-from cotea_jobs.job_log import list_entries
-from cotea_jobs.requests import EvaluationSpec
-from cotea_jobs.views import EvaluationDetail, EvaluationView, LogEntryView, Page, Status
+from cotea_jobs.resources import evaluations
+from cotea_jobs.resources.evaluations import EVALUATIONS
+from cotea_jobs.resources.garbage import deleting
+from cotea_jobs.resources.job_log import list_entries
+from cotea_jobs.scheduling.dispatch import wake_workers
+from cotea_jobs.schemas.bodies import (
+    EvaluationDetail,
+    EvaluationSpec,
+    EvaluationView,
+    LogEntryView,
+    Page,
+    Status,
+)
 
 router = APIRouter(prefix="/evaluations", tags=["evaluations"])
 

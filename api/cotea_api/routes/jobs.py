@@ -4,17 +4,17 @@ from fastapi import APIRouter, BackgroundTasks, Depends, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.sse import EventSourceResponse
 
+from cotea_api.dashboard.routes import REPORT_POLICY, page_headers
 from cotea_api.dependencies import PAGE_SIZE, BackendDep, LastEventId, Limit, Offset, StreamsDep
 from cotea_api.events import Events
-from cotea_api.page_headers import REPORT_POLICY, page_headers
-from cotea_core.evaluation.report import Report
 from cotea_core.report_page import render_html
+from cotea_core.schemas.report import Report
 from cotea_core.spec import JobSpec
-from cotea_jobs.deleting import deleting
-from cotea_jobs.dispatch import wake_workers
-from cotea_jobs.job_log import list_entries
-from cotea_jobs.jobs import JOBS, find_report
-from cotea_jobs.views import JobView, LogEntryView, Page, Status
+from cotea_jobs.resources.garbage import deleting
+from cotea_jobs.resources.job_log import list_entries
+from cotea_jobs.resources.jobs import JOBS, find_report
+from cotea_jobs.scheduling.dispatch import wake_workers
+from cotea_jobs.schemas.bodies import JobView, LogEntryView, Page, Status
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 

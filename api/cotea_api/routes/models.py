@@ -5,17 +5,16 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from cotea_api.conversions import import_bundle, store_onnx
-from cotea_api.deleted_model import unless_deleted
 from cotea_api.dependencies import PAGE_SIZE, BackendDep, LanesDep, Limit, Name, Offset
-from cotea_api.transfers import BYTES, FILE_BODY, ZIP, DownloadDep, answers_with, received
+from cotea_api.files.model_files import import_bundle, store_onnx, unless_deleted
+from cotea_api.files.transfers import BYTES, FILE_BODY, ZIP, DownloadDep, answers_with, received
 from cotea_core.inference.bundle_zip import pack_bundle
-from cotea_jobs import models
 from cotea_jobs.backend import Backend
-from cotea_jobs.deleting import deleting
+from cotea_jobs.db.tables import Model
 from cotea_jobs.errors import ArtifactMissing
-from cotea_jobs.tables import Model
-from cotea_jobs.views import DEFAULT_ALIAS, ModelView, Page
+from cotea_jobs.resources import models
+from cotea_jobs.resources.garbage import deleting
+from cotea_jobs.schemas.bodies import DEFAULT_ALIAS, ModelView, Page
 
 router = APIRouter(prefix="/models", tags=["models"])
 

@@ -10,12 +10,12 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 
 from cotea_api.errors import ApiError
-from cotea_api.loaded_model import LoadedModel, Result
-from cotea_api.metrics import Metrics
-from cotea_api.serving import Serving
+from cotea_api.middleware.metrics import Metrics
+from cotea_api.serving.loaded_model import LoadedModel, Result
+from cotea_api.serving.model_cache import Serving
 from cotea_core.errors import CoteaError, Problem
-from cotea_jobs.models import StoredModel
-from cotea_jobs.views import DEFAULT_ALIAS, ErrorView, Failure, Predictions
+from cotea_jobs.resources.models import StoredModel
+from cotea_jobs.schemas.bodies import DEFAULT_ALIAS, ErrorView, Failure, Predictions
 
 router = APIRouter(tags=["predict"])
 

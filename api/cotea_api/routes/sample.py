@@ -6,17 +6,22 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from cotea_api.dependencies import BackendDep, LanesDep
-from cotea_api.lanes import watching_client
-from cotea_api.transfers import ZIP, Download, answers_with, downloading
-from cotea_core.data.coding import Coding
-from cotea_core.data.splits import UNLABELLED
-from cotea_core.data.summary import SplitSummary
+from cotea_api.files.transfers import ZIP, Download, answers_with, downloading
+from cotea_api.limits import watching_client
+from cotea_core.schemas.data_summary import SplitSummary
+from cotea_core.schemas.labels import Coding
+from cotea_core.schemas.splits import UNLABELLED
 from cotea_core.scoring.sample import has_target_images, write_sample
 from cotea_core.spec import JobSpec
 from cotea_jobs.backend import Backend
-from cotea_jobs.data_roots import foreign_images, names_local_files, shares_data_root
-from cotea_jobs.jobs import JOBS
-from cotea_jobs.references import datasets_in, open_references
+from cotea_jobs.resources.jobs import JOBS
+from cotea_jobs.resources.references import (
+    datasets_in,
+    foreign_images,
+    names_local_files,
+    open_references,
+    shares_data_root,
+)
 
 router = APIRouter(prefix="/jobs", tags=["evaluations"])
 

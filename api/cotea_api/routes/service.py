@@ -6,11 +6,11 @@ from prometheus_client.exposition import choose_encoder
 
 from cotea_api.dependencies import BackendDep, LanesDep, MetricsDep, ServingDep
 from cotea_api.errors import DISK_FULL, ApiError
-from cotea_core.methods.catalog import STUDENT_METHODS, UDA_METHODS, MethodEntry
-from cotea_core.presets import TaskName
+from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS, MethodEntry
+from cotea_core.schemas.presets import TaskName
+from cotea_jobs.db.heartbeats import live_slots
 from cotea_jobs.errors import is_disk_full
-from cotea_jobs.presence import live_slots
-from cotea_jobs.views import Health, Methods, MethodView
+from cotea_jobs.schemas.bodies import Health, Methods, MethodView
 
 router = APIRouter(tags=["service"])
 

@@ -12,17 +12,17 @@ from fastapi import APIRouter, BackgroundTasks, Body, Header, Request, Response
 from sqlalchemy.exc import IntegrityError
 
 from cotea_api.dependencies import BackendDep, LanesDep
-from cotea_api.lanes import watching_client
+from cotea_api.limits import watching_client
 from cotea_core.cpu import available_cores
-from cotea_core.data.access import DataAccess
-from cotea_core.data.summary import Validation
+from cotea_core.data.files.access import DataAccess
 from cotea_core.demo import DEMO_JOB
 from cotea_core.errors import CoteaError
+from cotea_core.schemas.data_summary import Validation
 from cotea_core.spec import JobSpec
-from cotea_jobs import jobs, references
 from cotea_jobs.backend import Backend
-from cotea_jobs.dispatch import wake_workers
-from cotea_jobs.views import JobView
+from cotea_jobs.resources import jobs, references
+from cotea_jobs.scheduling.dispatch import wake_workers
+from cotea_jobs.schemas.bodies import JobView
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -89,7 +89,7 @@ def _submit_once(backend: Backend, spec: JobSpec, key: str | None) -> JobView:
 
 def _submit(backend: Backend, spec: JobSpec, submission: jobs.Submission | None) -> JobView:
     # It imports torch, which /health should not wait for.
-    from cotea_api.learning import check_job
+    from cotea_api.lazy_imports import check_job
 
     with backend.database.read() as session:
         spec = references.pin_teachers(session, spec)
@@ -100,7 +100,7 @@ def _submit(backend: Backend, spec: JobSpec, submission: jobs.Submission | None)
 
 
 def _validate(backend: Backend, spec: JobSpec, progress: Callable[[float], None]) -> Validation:
-    from cotea_api.learning import dry_run
+    from cotea_api.lazy_imports import dry_run
 
     with _inputs(backend, spec) as (access, bundles):
         return dry_run(spec, access, bundles, max(1, available_cores() // 2), progress)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cotea_core.evaluation.prototypes import DomainPair
+from cotea_core.evaluation.prototypes import DomainEmbeddings
 
 _ROUNDS = 20
 _RIDGE = 0.5
@@ -21,7 +21,7 @@ class PeerRegression:
     Leaving the image out is what lets a wrong label be outvoted instead of learnt.
     """
 
-    def __init__(self, domains: DomainPair) -> None:
+    def __init__(self, domains: DomainEmbeddings) -> None:
         target = domains.target - domains.target.mean(0)
         source = domains.source - domains.source.mean(0)
         weight = _SOURCE_WEIGHT * len(target) / len(source)
@@ -45,7 +45,7 @@ class PeerRegression:
         return left_out
 
 
-def consensus(domains: DomainPair, mcc: Tensor) -> Tensor:
+def consensus(domains: DomainEmbeddings, mcc: Tensor) -> Tensor:
     """A distribution per target image, given an MCC head's."""
     beliefs = (_PROTOTYPE_SHARPNESS * domains.similarity).softmax(1)
     standing_votes = (

@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cotea_core.evaluation.prototypes import SAMPLE_SIZE, DomainPair
-from cotea_core.hardware import place
-from cotea_core.methods.auto.choice import UntrainedView
+from cotea_core.evaluation.prototypes import SAMPLE_SIZE, DomainEmbeddings
 from cotea_core.methods.auto.consensus import consensus
-from cotea_core.methods.lookup import train_teacher
+from cotea_core.methods.auto.selection import UntrainedView
 from cotea_core.methods.mcc import Mcc
-from cotea_core.methods.uda_params import MccParams
-from cotea_core.networks.network import forward_apart
-from cotea_core.presets import PRESETS
+from cotea_core.methods.registry import train_teacher
+from cotea_core.networks.device import place
+from cotea_core.networks.network import forward_per_domain
+from cotea_core.progress import Progress
+from cotea_core.schemas.presets import PRESETS
+from cotea_core.schemas.uda_params import MccParams
 from cotea_core.training.batches import Batch, Inputs, TrainingData
-from cotea_core.training.loop import Trainer
 from cotea_core.training.method import Clock, Losses, Method, Setup
-from cotea_core.training.progress import Progress
-from cotea_core.training.scan import evaluating, scan
+from cotea_core.training.predict import evaluating, scan
+from cotea_core.training.trainer import Trainer
 
 _SOUND_AGREEMENT = 0.8
 _BLOCK_ROWS = 2**14
@@ -36,7 +36,7 @@ class ConsensusTeacher(Method):
         self.beliefs = beliefs
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
-        source, target = forward_apart(self.network, batch.source.inputs, batch.target.inputs)
+        source, target = forward_per_domain(self.network, batch.source.inputs, batch.target.inputs)
         return {
             "source": self.task.loss(source.logits, batch.source_labels),
             "consensus": self.task.loss(target.logits, self.beliefs[batch.target.index]),
@@ -82,7 +82,7 @@ def _label_target(
         embedding, voting = span.split(1, 2)
         with evaluating(untrained):
             target = scan(untrained.embed, data.target, embedding, block)
-        domains = DomainPair(source, labels, target, setup.classes)
+        domains = DomainEmbeddings(source, labels, target, setup.classes)
         voter = voter or _train_voter(source, labels, target, setup, trainer, voting)
         with evaluating(voter):
             beliefs.append(consensus(domains, voter.network(target).logits.softmax(1)))

@@ -1,17 +1,91 @@
 """All that a job reads from outside itself, brought to this host."""
 
-from collections.abc import Iterator
+import secrets
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-from cotea_core.data.access import DataAccess
-from cotea_jobs.attempt import InputKeys
+from obstore import exceptions
+
+from cotea_core.data.files.access import NOT_TEXT, DataAccess, is_image_name
+from cotea_core.errors import CoteaError
+from cotea_core.schemas import limits
 from cotea_jobs.errors import unknown_dataset
+from cotea_jobs.schemas.assignment import InputKeys
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.artifacts import ArtifactStore
 from cotea_jobs.storage.disk import temporary_folder
-from cotea_jobs.storage.s3_inputs import S3Inputs
+from cotea_jobs.storage.s3 import connect, lasting_fault, outlasting_throttling, reaching_s3
+
+# A file is read just after it is fetched, by one of a few threads, so the newest ones must stay.
+_ALWAYS_KEPT = 256
+_MAX_KEY_BYTES = 1024
+
+
+class S3Inputs:
+    """Downloads for one reading of one job, into `folder`. Thread-safe."""
+
+    def __init__(self, prefixes: Sequence[str], folder: Path, max_bytes: int) -> None:
+        self._prefixes, self._folder, self._max_bytes = tuple(prefixes), folder, max_bytes
+        self._connect = cache(connect)
+        self._files: OrderedDict[str, Path] = OrderedDict()
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def fetch(self, uri: str) -> Path | None:
+        """None if there is no such object."""
+        with self._lock:
+            if uri in self._files:
+                self._files.move_to_end(uri)
+                return self._files[uri]
+        file = self._download(uri)
+        return file and self._keep(uri, file)
+
+    @outlasting_throttling
+    def _download(self, uri: str) -> Path | None:
+        bucket, _, key = uri.removeprefix("s3://").partition("/")
+        if not uri.startswith(self._prefixes) or ".." in key.split("/"):
+            raise CoteaError(
+                "s3_not_allowed",
+                "Jobs may not read this place. The operator allows places in COTEA_S3_PREFIXES.",
+            )
+        is_odd = NOT_TEXT.search(key) or not {"", "."}.isdisjoint(key.split("/"))
+        if is_odd or len(key.encode()) > _MAX_KEY_BYTES:
+            return None
+        with reaching_s3():
+            try:
+                download = self._connect(f"s3://{bucket}").get(key)
+            except (FileNotFoundError, ValueError):  # The second is for a key that none can have.
+                return None
+            except exceptions.PermissionDeniedError as error:
+                if (fault := lasting_fault(error)) and fault.code != "s3_denied":
+                    raise  # It is no fault of this one object.
+                message = "The server's credentials may not read it, or it does not exist."
+                raise CoteaError("s3_denied", message) from None
+            if download.meta["size"] == 0 and not is_image_name(key):  # It stands for a folder.
+                return None
+            limit = limits.MAX_IMAGE_BYTES if is_image_name(key) else limits.MAX_MANIFEST_BYTES
+            if download.meta["size"] > limit:
+                raise CoteaError("file_too_large", f"It has more than {limit:,} bytes.")
+            file = self._folder / secrets.token_hex(8)
+            with file.open("wb") as stream:
+                stream.writelines(download)
+        return file
+
+    def _keep(self, uri: str, file: Path) -> Path:
+        with self._lock:
+            if self._files.setdefault(uri, file) != file:
+                file.unlink()
+                return self._files[uri]
+            self._bytes += file.stat().st_size
+            while self._bytes > self._max_bytes and len(self._files) > _ALWAYS_KEPT:
+                _, oldest = self._files.popitem(last=False)
+                self._bytes -= oldest.stat().st_size
+                oldest.unlink()
+        return file
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""From arguments and files on this machine to a job."""

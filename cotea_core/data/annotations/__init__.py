@@ -1,0 +1,1 @@
+"""From labels and masks, as users write them, to class indices."""

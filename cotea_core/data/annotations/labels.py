@@ -1,0 +1,86 @@
+"""Classification: one label for each image."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from cotea_core.data.annotations.base import Annotator, Inspected, Listings
+from cotea_core.data.annotations.classes import match_classes
+from cotea_core.data.annotations.hold_out import choose_held_out
+from cotea_core.data.dataset.prepared import PreparedWriter
+from cotea_core.data.dataset.statistics import UNANNOTATED, Annotation, Entry
+from cotea_core.data.files.access import is_image_name
+from cotea_core.data.files.problems import problem_at, quoted
+from cotea_core.data.manifests.read import Listing, problem_of
+from cotea_core.data.manifests.records import Record
+from cotea_core.data.manifests.walk import role_of
+from cotea_core.errors import Problem
+from cotea_core.schemas.splits import SplitName
+
+_OTHER_TASK = 'To learn from masks, set "task": "segmentation".'
+
+
+class LabelAnnotator(Annotator):
+    unit = "images"
+    share = 0.0
+
+    def check(self, listing: Listing, *, complete: bool) -> Iterator[Problem]:
+        records, path = listing.records, listing.options.path
+        distinct = {record.label for record in records if record.label}
+        if cause := _signs_of_masks(records, distinct.difference(self.classes)):
+            yield problem_at("wrong_task", f"{cause} {_OTHER_TASK}", path)
+            return
+        if complete and records and not distinct:
+            cause = (
+                "No image has a label. Put the images in a folder for each class, or list labels."
+            )
+            yield problem_at("missing_label", f"{cause} {_OTHER_TASK}", path)
+            return
+        labels: dict[str, str] = {}
+        for record in records:
+            if record.label is None:
+                if complete:
+                    cause = "has no label. Give it a class, or leave it out."
+                    yield problem_of(record, "missing_label", cause)
+            elif labels.setdefault(record.image, record.label) != record.label:
+                cause = (
+                    f"is listed as both {labels[record.image]!r} and {record.label!r}. "
+                    "Give each image one class."
+                )
+                yield problem_of(record, "multi_label", cause)
+
+    def survey(self, listings: Listings) -> None:
+        records = {field: listing.records for field, listing in listings.items()}
+        match = match_classes(records, self._given, self._title, self._problems, self._learned)
+        self.classes, self.warnings, self.indices = match.classes, match.warnings, match.indices
+        self.coding = match.coding
+
+    def annotate(self, field: str, inspected: Sequence[Inspected]) -> list[Annotation]:
+        annotations: dict[str | None, Annotation] = {
+            label: Annotation(index.to_bytes(4), ((index, 1),))
+            for label, index in self.indices.get(field, {}).items()
+        }
+        return [annotations.get(each.record.label, UNANNOTATED) for each in inspected]
+
+    def hold_out(self, entries: Sequence[Entry], seed: int) -> set[bytes]:
+        return choose_held_out(((entry.digest, entry.annotation.key) for entry in entries), seed)
+
+    def truth(self, annotation: Annotation) -> np.ndarray:
+        return np.array(int.from_bytes(annotation.key), np.int64)
+
+    def write(self, writer: PreparedWriter, split: SplitName, truths: Iterable[np.ndarray]) -> None:
+        writer.write_labels(split, truths)
+
+
+def _signs_of_masks(records: Sequence[Record], labels: set[str]) -> str | None:
+    if any(record.mask for record in records):
+        return "It holds masks."
+    if labels and all(map(is_image_name, labels)):
+        return f"Its labels are files, such as {min(labels)!r}."
+    roles = {label: role for label in sorted(labels) if (role := role_of(label))}
+    if len(set(roles.values())) > 1 and 2 * len(roles) >= len(labels):
+        return (
+            f"{quoted(roles)} look like folders of images and masks. "
+            "If they are classes, list the job's `classes`."
+        )
+    return None

@@ -1,0 +1,1 @@
+"""A job's images as a whole: checked, split, counted and stored."""

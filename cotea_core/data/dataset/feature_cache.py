@@ -1,0 +1,149 @@
+"""What encoders compute from images, kept across jobs."""
+
+import errno
+import hashlib
+import io
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Protocol, Self
+
+import numpy as np
+
+from cotea_core.data.images.load import LOADER_VERSION, Size
+from cotea_core.errors import CoteaError
+from cotea_core.schemas.data_summary import ValueRanges
+from cotea_core.schemas.splits import SplitName
+
+# Rows have their own table, because marking a record as used rewrites the whole record.
+# The journal is SQLite's default one: WAL has a corruption bug in versions still common.
+_SCHEMA = """
+PRAGMA page_size = 16384;
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA synchronous = NORMAL;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS entries (
+    id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, size INTEGER NOT NULL, used INTEGER NOT NULL
+);
+CREATE INDEX IF NOT EXISTS entries_by_use ON entries (used);
+CREATE TABLE IF NOT EXISTS arrays (id INTEGER PRIMARY KEY, npy BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS total AS SELECT 0 AS size;
+CREATE TRIGGER IF NOT EXISTS entry_added AFTER INSERT ON entries BEGIN
+    UPDATE total SET size = size + new.size;
+END;
+CREATE TRIGGER IF NOT EXISTS entry_removed AFTER DELETE ON entries BEGIN
+    UPDATE total SET size = size - old.size;
+    DELETE FROM arrays WHERE id = old.id;
+END;
+COMMIT;
+"""
+_FILE = "trunk.sqlite"
+_LOCK_TIMEOUT_SECONDS = 300
+# Saving each batch's uses at once would make a job that only reads wait for the disk.
+_MAX_UNSAVED_USES = 4096
+
+
+class Encoder(Protocol):
+    @property
+    def name(self) -> str:
+        """File-safe, and unique to what the encoder computes: it is part of the cache's key."""
+
+    @property
+    def cacheable(self) -> bool:
+        """Whether later jobs may reuse its rows. If so, it has one size for all splits."""
+
+    def size(self, split: SplitName) -> Size:
+        """Of the images that it takes."""
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """From N x height x width x 3 uint8 to N rows of any one shape and dtype."""
+
+
+def cache_key(encoder: Encoder, digest: bytes, ranges: ValueRanges | None) -> bytes:
+    """`digest` is the SHA-256 of the image's file."""
+    recipe = f"{LOADER_VERSION}/{encoder.name}/{ranges and ranges.model_dump_json()}"
+    # The content comes first: rows are visited in its order, and so then is the cache's index.
+    return digest + hashlib.sha256(recipe.encode()).digest()[:16]
+
+
+class FeatureCache:
+    """Arrays by key, dropping the least recently used past `max_bytes`.
+
+    Processes on one host may share the folder. An instance belongs to one thread.
+    """
+
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._max_bytes = max_bytes
+        self._unsaved_uses: dict[bytes, int] = {}
+        self._database = sqlite3.connect(
+            folder / _FILE, timeout=_LOCK_TIMEOUT_SECONDS, isolation_level=None
+        )
+        with _explaining_failures():
+            self._database.executescript(_SCHEMA)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with closing(self._database), _explaining_failures():
+            self.put({})
+            # Gives back the disk space that a lowered cap has freed.
+            self._database.executescript("PRAGMA incremental_vacuum")
+
+    def get(self, keys: Iterable[bytes]) -> dict[bytes, np.ndarray]:
+        """The arrays that are there, which now count as used."""
+        query = "SELECT npy FROM entries JOIN arrays USING (id) WHERE key = ?"
+        with _explaining_failures():
+            found = {key: npy for key in keys for (npy,) in self._database.execute(query, (key,))}
+        self._unsaved_uses |= dict.fromkeys(found, time.time_ns())
+        if len(self._unsaved_uses) > _MAX_UNSAVED_USES:
+            self.put({})
+        return {key: np.load(io.BytesIO(npy)) for key, npy in found.items()}
+
+    def put(self, arrays: Mapping[bytes, np.ndarray]) -> None:
+        """Stores the arrays, saves the uses so far, and drops what no longer fits."""
+        with self._transaction() as database:
+            uses = [(used, key) for key, used in self._unsaved_uses.items()]
+            database.executemany("UPDATE entries SET used = ? WHERE key = ?", uses)
+            self._unsaved_uses.clear()
+            for key, array in arrays.items():
+                npy = io.BytesIO()
+                np.save(npy, array, allow_pickle=False)
+                if npy.tell() > self._max_bytes:
+                    continue
+                entry = database.execute(
+                    "INSERT OR IGNORE INTO entries (key, size, used) VALUES (?, ?, ?)",
+                    (key, npy.tell(), time.time_ns()),
+                )
+                if entry.rowcount:
+                    database.execute(
+                        "INSERT INTO arrays VALUES (?, ?)", (entry.lastrowid, npy.getbuffer())
+                    )
+            while database.execute("SELECT size FROM total").fetchone()[0] > self._max_bytes:
+                database.execute(
+                    "DELETE FROM entries WHERE id = (SELECT id FROM entries ORDER BY used LIMIT 1)"
+                )
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with _explaining_failures(), self._database:
+            # A read that later becomes a write fails at once if another process wrote meanwhile.
+            self._database.execute("BEGIN IMMEDIATE")
+            yield self._database
+
+
+@contextmanager
+def _explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        kind = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if kind == sqlite3.SQLITE_FULL:
+            raise OSError(errno.ENOSPC, "The cache's disk is full") from error
+        if kind in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            message = f"The cache is damaged. Delete its file, {_FILE}: it is built again."
+            raise CoteaError("damaged_cache", message) from error
+        raise

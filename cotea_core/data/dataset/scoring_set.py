@@ -1,0 +1,122 @@
+"""One manifest, with labels, some or none, matched to a stored model's classes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from cotea_core.data.annotations.base import Annotator
+from cotea_core.data.annotations.classes import ClassFinder
+from cotea_core.data.dataset.check import ANNOTATORS
+from cotea_core.data.dataset.statistics import UNANNOTATED, Annotation
+from cotea_core.data.files.access import DataAccess
+from cotea_core.data.files.problems import Problems, problem_at
+from cotea_core.data.images.load import read_file
+from cotea_core.data.manifests.read import Listing, read_manifest
+from cotea_core.errors import CoteaError
+from cotea_core.schemas.labels import Coding
+from cotea_core.schemas.manifest import Manifest
+from cotea_core.schemas.splits import DATA_FIELD
+
+
+class Model(Protocol):
+    @property
+    def task(self) -> str: ...
+    @property
+    def classes(self) -> list[str]: ...
+    @property
+    def coding(self) -> Coding | None: ...
+
+
+@dataclass(frozen=True)
+class ModelData:
+    """Rows are in the manifest's order."""
+
+    names: list[str]
+    warnings: list[str]
+    _listing: Listing
+    _annotator: Annotator
+    _annotations: list[Annotation]
+
+    def read_image(self, row: int) -> bytes:
+        """Raises `CoteaError` if the file cannot be read. Thread-safe."""
+        return read_file(self._listing.area.locate(self.names[row]))
+
+    def truth(self, row: int) -> np.ndarray | None:
+        """A 0-d class index or a mask of them; None if the image has none. Thread-safe."""
+        annotation = self._annotations[row]
+        return None if annotation is UNANNOTATED else self._annotator.truth(annotation)
+
+
+def check_for_model(manifest: Manifest, model: Model, access: DataAccess) -> None:
+    """Raises for what `read_for_model` would find before it opens an image or a mask."""
+    _survey(manifest, model, access, Problems(), lambda: None)
+
+
+def read_for_model(
+    manifest: Manifest,
+    model: Model,
+    access: DataAccess,
+    tick: Callable[[], None] = lambda: None,
+) -> ModelData:
+    """Raises one `CoteaError` with every fault in the manifest, its labels and its masks.
+
+    An unreadable image is left for its reader to find. `tick` may raise to stop the work.
+    """
+    problems = Problems()
+    listing, annotator = _survey(manifest, model, access, problems, tick)
+    inspected = {}
+    for row, record in enumerate(listing.records):
+        try:
+            if record.mask:
+                tick()
+            if record.label or record.mask:
+                inspected[row] = annotator.inspect(record, listing.area, None)
+        except CoteaError as error:
+            problems.add(
+                DATA_FIELD, error.problems or [problem_at(error.code, error.message, record.image)]
+            )
+    found = dict(
+        zip(inspected, annotator.annotate(DATA_FIELD, list(inspected.values())), strict=True)
+    )
+    problems.raise_if_any()
+    names = [record.image for record in listing.records]
+    annotations = [found.get(row, UNANNOTATED) for row in range(len(names))]
+    return ModelData(names, listing.warnings + annotator.warnings, listing, annotator, annotations)
+
+
+def _survey(
+    manifest: Manifest,
+    model: Model,
+    access: DataAccess,
+    problems: Problems,
+    tick: Callable[[], None],
+) -> tuple[Listing, Annotator]:
+    task, classes = model.task, model.classes
+    annotator = ANNOTATORS[task](classes, problems, "the model's classes", model.coding)
+    listing = read_manifest(manifest, None, classes, access, problems, tick, task=task)
+    if listing:
+        listing = _without_wrapper(listing, classes)
+        problems.add(DATA_FIELD, annotator.check(listing, complete=False))
+    problems.raise_if_any()
+    assert listing
+    annotator.survey({DATA_FIELD: listing})
+    problems.raise_if_any()
+    return listing, annotator
+
+
+def _without_wrapper(listing: Listing, classes: Sequence[str]) -> Listing:
+    """The one folder that holds every image is a label only if it is a class."""
+    (label, file), *others = {(record.label, record.file) for record in listing.records} or {
+        (None, None)
+    }
+    if others or file or listing.options.items or not label:
+        return listing
+    if ClassFinder(list(classes), "").candidates(label):
+        return listing
+    return replace(
+        listing,
+        records=[record._replace(label=None) for record in listing.records],
+        warnings=[f"{DATA_FIELD}: {label!r} is no class, so the images count as unlabelled."],
+    )

@@ -1,0 +1,158 @@
+"""Counting a job's images, and noticing what could mislead its scores."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress, pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+
+from cotea_core.data.dataset.near_copies import Tick, find_copies
+from cotea_core.data.files.problems import quoted
+from cotea_core.schemas.data_summary import DataSummary, Duplicates, SplitSummary, Unit
+from cotea_core.schemas.labels import Coding
+from cotea_core.schemas.splits import TRAINING_SPLITS, UNLABELLED, SplitName, field_of
+
+_EXAMPLES = 5
+_FEW_IMAGES = 5
+_STRONG_IMBALANCE = 10
+_TEST: tuple[SplitName, ...] = ("source_test", "target_test")
+
+
+class Annotation(NamedTuple):
+    """An image's label or mask."""
+
+    key: bytes
+    """Stands for its content."""
+    amounts: tuple[tuple[int, int], ...]
+    """The index of each class in it, and how many images or pixels that has."""
+
+
+UNANNOTATED = Annotation(b"", ())
+
+
+class Entry(NamedTuple):
+    """One image of a split. Entries sort by content, so names cannot influence training."""
+
+    digest: bytes
+    annotation: Annotation
+    name: str
+
+
+def describe(
+    entries: Mapping[SplitName, Sequence[Entry]],
+    classes: list[str],
+    *,
+    coding: Coding,
+    unit: Unit,
+    skipped: Mapping[SplitName, int],
+    held_out: bool,
+    duplicates: list[Duplicates],
+    warnings: Sequence[str],
+) -> DataSummary:
+    splits = {
+        split: _describe_split(
+            each, None if split == UNLABELLED else classes, skipped.get(split, 0)
+        )
+        for split, each in entries.items()
+    }
+    return DataSummary(
+        classes=classes,
+        coding=coding,
+        unit=unit,
+        splits=splits,
+        source_test_held_out=held_out,
+        duplicates=duplicates,
+        warnings=[
+            *warnings,
+            *_doubts(entries, splits, duplicates),
+            *_class_doubts(splits, unit, held_out),
+        ],
+    )
+
+
+def _describe_split(
+    entries: Sequence[Entry], classes: list[str] | None, skipped: int
+) -> SplitSummary:
+    content = hashlib.sha256()
+    counts: Counter[int] = Counter()
+    for digest, annotation, _ in entries:
+        content.update(digest + annotation.key)
+        for index, amount in annotation.amounts:
+            counts[index] += amount
+    per_class = None if classes is None else {name: counts[at] for at, name in enumerate(classes)}
+    return SplitSummary(
+        images=len(entries), per_class=per_class, skipped=skipped, content_hash=content.hexdigest()
+    )
+
+
+def find_duplicates(
+    entries: Mapping[SplitName, Sequence[Entry]],
+    fingerprints: Mapping[SplitName, np.ndarray],
+    tick: Tick,
+) -> Iterator[Duplicates]:
+    """The test images that are copies or near copies of training images."""
+    for train, test in product(TRAINING_SPLITS, _TEST):
+        if train not in entries or test not in entries:
+            continue
+        copied = find_copies(fingerprints[test], fingerprints[train], tick)
+        if names := sorted(each.name for each in compress(entries[test], copied)):
+            yield Duplicates(train=train, test=test, images=len(names), examples=names[:_EXAMPLES])
+
+
+def _doubts(
+    entries: Mapping[SplitName, Sequence[Entry]],
+    splits: Mapping[SplitName, SplitSummary],
+    duplicates: Sequence[Duplicates],
+) -> Iterator[str]:
+    for each in duplicates:
+        yield (
+            f"{field_of(each.test)}: {each.images:,} of its {splits[each.test].images:,} images "
+            f"also appear in {field_of(each.train)}, as they are or as near copies, so its scores "
+            f"may be too high. One is {each.examples[0]!r}."
+        )
+    for split, images in entries.items():
+        if disputed := [
+            f"{first.name} = {second.name}"
+            for first, second in pairwise(images)
+            if first.digest == second.digest and first.annotation != second.annotation
+        ]:
+            pairs = quoted(disputed, _EXAMPLES)
+            yield f"{field_of(split)}: Identical files differ in label: {pairs}."
+
+
+def _class_doubts(
+    splits: Mapping[SplitName, SplitSummary], unit: Unit, held_out: bool
+) -> Iterator[str]:
+    trained, scored = (
+        Counter(splits[split].per_class if split in splits else None)
+        for split in ("source_train", "source_test")
+    )
+    if empty := [name for name, count in trained.items() if not count]:
+        yield f"source.train: Classes without examples cannot be learnt: {quoted(empty)}."
+    sizes = trained + scored if held_out else +trained
+    largest = max(sizes.values(), default=0)
+    few = {
+        name: f"{name!r} ({size} {'image' if size == 1 else 'images'})"
+        for name, size in sizes.items()
+        if unit == "images" and (size == 1 or (size < _FEW_IMAGES and 2 * size <= largest))
+    }
+    if few:
+        yield (
+            "source.train: These classes have too few images to be learnt and scored reliably: "
+            f"{quoted(few.values(), show=str)}. Add images."
+        )
+    if held_out and (unscored := [it for it in sizes if not scored[it] and it not in few]):
+        yield (
+            "source.train: No held-out image shows these classes, so the source's scores say "
+            f"nothing of them: {quoted(unscored)}. Add other images of them, or give `source.test`."
+        )
+    # Most of a mask is background as a rule, and its score is already a mean over the classes.
+    if unit == "images" and sizes and largest >= _STRONG_IMBALANCE * min(sizes.values()):
+        (common, _), *_, (rare, smallest) = sizes.most_common()
+        yield (
+            f"source.train: The classes are imbalanced: {common!r} has {largest:,} images and "
+            f"{rare!r} has {smallest:,}. Accuracy can be high while a rare class is always wrong, "
+            "so check each class's score."
+        )

@@ -1,1 +1,0 @@
-"""From masks as users store them to class indices."""

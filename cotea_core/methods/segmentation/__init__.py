@@ -1,0 +1,1 @@
+"""Adaptation methods for segmentation. Batches are small, so BatchNorm pools both domains."""

@@ -1,0 +1,127 @@
+"""The stages that train: the two teachers and the student."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cotea_core.methods.auto.teacher import train_auto
+from cotea_core.methods.registry import look_up, train_teacher
+from cotea_core.methods.source_only import SourceOnly
+from cotea_core.methods.students import Student, Teachers
+from cotea_core.networks.device import place
+from cotea_core.pipeline.artifacts import ModelFolder, ModelNotes, Stage
+from cotea_core.runtime.engine import Engine
+from cotea_core.runtime.select import training_runtime
+from cotea_core.schemas.bundle import Architecture
+from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
+from cotea_core.tasks.base import Task
+from cotea_core.training.batches import DomainName
+from cotea_core.training.method import Setup, Teacher
+from cotea_core.training.predict import recompute_batch_norm
+
+_SOURCE_ONLY = "source_only"
+
+
+class _Logits(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = self.network(inputs).logits
+        return logits
+
+
+def live_teacher(network: nn.Module, architecture: Architecture, device: torch.device) -> Teacher:
+    """Looks at the very inputs that the student gets, in the precision that it was trained in."""
+    logits = _Logits(place(network, device)).eval().requires_grad_(False)
+    runtime = training_runtime(architecture, device, int8=False)
+    if runtime.engine == "torch":
+        return lambda samples: logits(samples.inputs).softmax(1)
+    engine = Engine(logits, runtime, {}, architecture.image_size)
+    return lambda samples: torch.from_numpy(engine(samples.inputs.numpy())).softmax(1)
+
+
+def cached_teacher(tables: Mapping[DomainName, Any], task: Task, classes: int) -> Teacher:
+    """Answers from what it said about each training image before augmentation."""
+    return lambda samples: task.probabilities(samples.take(tables[samples.domain]), classes)
+
+
+def source_teacher(stage: Stage) -> None:
+    setup, trainer = stage.setup("teachers"), stage.trainer("teachers")
+    training, scanning = stage.split_progress("teachers")
+    method = trainer.train(_SOURCE_ONLY, partial(SourceOnly, setup), setup.data, training)
+    notes = ModelNotes(method=_SOURCE_ONLY, curves=trainer.curves)
+    stage.write_model("teachers", method.network, notes, scanning)
+
+
+def target_teacher(stage: Stage) -> None:
+    name, params = stage.spec.uda_method, stage.spec.uda_params
+    setup, trainer = stage.setup("teachers"), stage.trainer("teachers")
+    training, scanning = stage.split_progress("teachers")
+    if look_up(UDA_METHODS[name].for_task(stage.spec.task), params)[0] is train_auto:
+        adapted = train_auto(setup, trainer, training)
+        name, method = adapted.name, adapted.method
+        ModelFolder(stage.output).write_untrained_view(adapted.untrained)
+    else:
+        method = train_teacher(name, params, setup, trainer, training)
+    notes = ModelNotes(method=name, params=params, curves=trainer.curves)
+    stage.write_model("teachers", method.network, notes, scanning)
+
+
+def load_teacher(stage: Stage, folder: ModelFolder) -> nn.Module:
+    """Only a teacher's method knows the shape of its network."""
+    setup, notes = stage.setup("teachers", pretrained=False), folder.notes
+    if notes.method in UDA_METHODS:
+        method, params = look_up(UDA_METHODS[notes.method].for_task(stage.spec.task), notes.params)
+        network: nn.Module = method(setup, params).network
+    else:
+        network = setup.new_network()
+    network.load_state_dict(folder.weights())
+    return place(network, stage.device)
+
+
+def student(stage: Stage) -> None:
+    name, setup, trainer = (
+        stage.spec.student_method,
+        stage.setup("student"),
+        stage.trainer("student"),
+    )
+    student_class, params = look_up(
+        STUDENT_METHODS[name].for_task(stage.spec.task), stage.spec.student_params
+    )
+    source, target = stage.model("source_teacher"), stage.model("target_teacher")
+    teachers = Teachers(*(_as_teacher(stage, setup, model) for model in (source, target)))
+
+    def build() -> Student:
+        method: Student = student_class(setup, params, teachers)
+        if stage.prepared.plan.student_starts_from_teacher:
+            _copy_what_fits(target, method)
+        return method
+
+    training, scanning = stage.split_progress("student")
+    method = trainer.train(name, build, setup.data, training)
+    if trainer.recipe.crop:
+        data = setup.data.calling(partial(scanning.advance, 0))
+        recompute_batch_norm(method.network.get_submodule("body"), data)
+    notes = ModelNotes(method=name, params=params.model_dump(), curves=trainer.curves)
+    stage.write_model("student", method.network, notes, scanning)
+
+
+def _as_teacher(stage: Stage, setup: Setup, model: ModelFolder) -> Teacher:
+    if stage.prepared.plan.live_teachers and model.notes.method:
+        return live_teacher(load_teacher(stage, model), setup.architecture, stage.device)
+    source = setup.data.source.table(model.outputs("source_train"))
+    target = setup.data.target.table(model.outputs("target_train"))
+    return cached_teacher({"source": source, "target": target}, setup.task, setup.classes)
+
+
+def _copy_what_fits(teacher: ModelFolder, method: Student) -> None:
+    """A method may have given its teacher a head of its own."""
+    own = method.network.state_dict()
+    for name, value in teacher.weights().items():
+        if name in own and own[name].shape == value.shape:
+            own[name].copy_(value)

@@ -1,0 +1,1 @@
+"""Builds a job's report from its models' outputs."""

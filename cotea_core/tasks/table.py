@@ -1,9 +1,0 @@
-"""The tasks as training sees them, by the name that a job gives."""
-
-from cotea_core.presets import TaskName
-from cotea_core.tasks.classification import Classification
-from cotea_core.tasks.segmentation import Segmentation
-
-Task = Classification | Segmentation
-
-TASKS: dict[TaskName, Task] = {task.name: task for task in (Classification(), Segmentation())}

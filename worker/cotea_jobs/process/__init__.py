@@ -1,0 +1,1 @@
+"""Setting up a process: its log, its telemetry and its children."""

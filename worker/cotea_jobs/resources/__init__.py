@@ -1,0 +1,1 @@
+"""What users create, read and delete."""

@@ -1,0 +1,1 @@
+"""Which stage runs where, and what follows when it ends or is lost."""

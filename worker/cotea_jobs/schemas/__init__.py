@@ -1,0 +1,1 @@
+"""What the API, the client and the workers send each other."""
