@@ -29,7 +29,7 @@ from cotea_core.report.build import build_report
 from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
-from cotea_core.tasks.base import TASKS
+from cotea_core.tasks import TASKS
 
 _KEY = ("settings", "task", "shift", "seed", "teacher", "student")
 

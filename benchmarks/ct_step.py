@@ -25,7 +25,7 @@ from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.catalog import GammaParams
 from cotea_core.schemas.presets import PRESETS
 from cotea_core.stages import StageContext
-from cotea_core.tasks.base import TASKS
+from cotea_core.tasks import TASKS
 from cotea_core.training.batches import TrainingData
 from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.method import Setup
@@ -59,7 +59,7 @@ def plain(options: argparse.Namespace) -> list[float]:
 
 def ours(options: argparse.Namespace) -> list[float]:
     use_threads(options.threads)
-    task, times = TASKS["classification"], StepTimes(options.steps)
+    task, times = TASKS["classification"].training, StepTimes(options.steps)
     changes = {"batch_size": options.batch_size, "steps": options.steps + 1}
     recipe = PRESETS["classification"]["paper"].recipe.model_copy(update=changes)
     network = Architecture(

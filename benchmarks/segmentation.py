@@ -22,7 +22,7 @@ from cotea_core.pipeline import run_stage
 from cotea_core.pipeline.artifacts import ModelFolder
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
-from cotea_core.tasks.outputs import ANSWERS
+from cotea_core.tasks import TASKS
 
 
 def confusion(pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) -> np.ndarray:
@@ -35,7 +35,7 @@ def miou(counts: np.ndarray) -> float:
 
 
 def scores(data: PreparedData, model: ModelFolder) -> str:
-    predicted, counts = ANSWERS["segmentation"].predicted, []
+    predicted, counts = TASKS["segmentation"].postprocessor.predicted, []
     for split in ("source_test", "target_test"):
         rows = zip(data.masks(split), model.outputs(split), strict=True)
         pairs = ((mask, predicted(kept, mask.shape)) for mask, kept in rows)

@@ -7,7 +7,6 @@ from typing import ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from cotea_core.schemas.labels import IGNORE
-from cotea_core.schemas.presets import TaskName
 from cotea_core.schemas.report import (
     MATRIX_CLASSES,
     ClassResult,
@@ -231,9 +230,6 @@ def _percentiles(scores: np.ndarray, domains: Sequence[MeanIoU]) -> Interval:
         return Interval(score=scores[0], low=None, high=None)
     low, high = np.percentile(scores[1:], [2.5, 97.5])
     return Interval(score=scores[0], low=min(low, scores[0]), high=max(high, scores[0]))
-
-
-METRICS: dict[TaskName, type[Metric]] = {"classification": Accuracy, "segmentation": MeanIoU}
 
 
 def summarise(

@@ -25,7 +25,7 @@ from cotea_core.networks.device import (
 )
 from cotea_core.schemas.bundle import INFO_FILE, Precision
 from cotea_core.schemas.predictions import MaskPrediction, Prediction
-from cotea_core.tasks.outputs import ANSWERS
+from cotea_core.tasks import TASKS
 
 Image = bytes | Path | str
 Answer = Prediction | MaskPrediction
@@ -77,7 +77,7 @@ class Predictor:
 
     def answer(self, output: np.ndarray, size: Size, under: Image | None = None) -> Answer:
         """For an image of `size`. A mask is also laid over the image `under`, if there is one."""
-        answers = ANSWERS[self.info.task]
+        answers = TASKS[self.info.task].postprocessor
         answer = answers.decode(output, self.info.classes, size)
         if under is not None and isinstance(answer, MaskPrediction):
             mask = np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(answer.mask))))

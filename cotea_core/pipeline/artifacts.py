@@ -22,8 +22,9 @@ from cotea_core.schemas.report import Choice
 from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
-from cotea_core.tasks.base import TASKS, Task
-from cotea_core.tasks.outputs import ANSWERS, at_points
+from cotea_core.tasks import TASKS
+from cotea_core.tasks.base import Task
+from cotea_core.tasks.outputs import at_points
 from cotea_core.tasks.segmentation.estimate import SAMPLED_MASKS
 from cotea_core.training.batches import Inputs, TrainingData
 from cotea_core.training.checkpoints import Checkpoints
@@ -59,11 +60,11 @@ class PreparedFolder:
     def inputs(self, role: Role, split: SplitName, device: torch.device) -> Inputs:
         rows = self.data.inputs(split, self._preparation.encoders[role])
         plan = getattr(self.plan, role)
-        return self.task.inputs(rows, plan.architecture, plan.recipe, device)
+        return self.task.training.inputs(rows, plan.architecture, plan.recipe, device)
 
     def truth(self, split: SplitName) -> Sequence[np.ndarray] | np.ndarray:
         """Each image's class, or its mask."""
-        return self.task.truth(self.data, split)
+        return self.task.training.truth(self.data, split)
 
     def training_data(self, role: Role, device: torch.device) -> TrainingData:
         source = self.inputs(role, "source_train", device)
@@ -184,7 +185,7 @@ class Stage:
     def setup(self, role: Role, *, pretrained: bool = True) -> Setup:
         plan = getattr(self.prepared.plan, role)
         return Setup(
-            self.prepared.task.following(plan.recipe),
+            self.prepared.task.training.following(plan.recipe),
             len(self.prepared.data.classes),
             plan.architecture,
             self.prepared.training_data(role, self.device),
@@ -214,7 +215,7 @@ class Stage:
             if split != "source_train" or teaches_from_outputs
         }
         parts = progress.split(*map(len, splits.values()))
-        keep = ANSWERS[self.spec.task].keep
+        keep = TASKS[self.spec.task].postprocessor.keep
         for (split, inputs), part in zip(splits.items(), parts, strict=True):
             with evaluating(network):
                 logits = scan_chunks(lambda chunk: network(chunk).logits, inputs, part)

@@ -21,7 +21,7 @@ from cotea_core.runtime.quantise import Scales, calibrate
 from cotea_core.runtime.select import batch_size, fast_runtimes
 from cotea_core.schemas.bundle import Architecture, Runtime, Served, Trial
 from cotea_core.schemas.splits import TRAINING_SPLITS, SplitName
-from cotea_core.tasks.outputs import ANSWERS
+from cotea_core.tasks import TASKS
 
 Sample = dict[SplitName, Sequence[int]]
 """Some rows of some splits."""
@@ -215,7 +215,10 @@ class Gate:
         return _outputs(self._exact, self._sample, self._referring)
 
     def _predicted(self, outputs: np.ndarray) -> np.ndarray:
-        answers, size = ANSWERS[self._exact.stage.spec.task], self._architecture.input_size
+        answers, size = (
+            TASKS[self._exact.stage.spec.task].postprocessor,
+            self._architecture.input_size,
+        )
         return np.stack([answers.predicted(row, size) for row in outputs])
 
     def _describe(self, runtime: Runtime, trials: Sequence[Trial]) -> Served:

@@ -10,8 +10,7 @@ from cotea_core.pipeline.artifacts import (
 )
 from cotea_core.pipeline.features import StoredModelEncoder, encode_data
 from cotea_core.pipeline.plan import Role, architectures_for, make_plan, suited_to_thumbnails
-from cotea_core.tasks.base import TASKS
-from cotea_core.tasks.outputs import ANSWERS
+from cotea_core.tasks import TASKS
 
 
 def prepare(stage: Stage) -> None:
@@ -46,5 +45,5 @@ def _write_stored_teacher(
     teacher.write_notes(ModelNotes(method=None))
     for split in data.splits:
         rows = data.inputs(split, encoder.name)
-        narrowed = (ANSWERS[prepared.task.name].narrowed(row[None], columns) for row in rows)
+        narrowed = (prepared.task.postprocessor.narrowed(row[None], columns) for row in rows)
         teacher.write_outputs(split, len(rows), narrowed)

@@ -17,9 +17,8 @@ from cotea_core.runtime.engine import Engine
 from cotea_core.runtime.select import training_runtime
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
-from cotea_core.tasks.base import Task
 from cotea_core.training.batches import DomainName
-from cotea_core.training.method import Setup, Teacher
+from cotea_core.training.method import Setup, Teacher, TrainingTask
 from cotea_core.training.predict import recompute_batch_norm
 
 _SOURCE_ONLY = "source_only"
@@ -45,7 +44,7 @@ def live_teacher(network: nn.Module, architecture: Architecture, device: torch.d
     return lambda samples: torch.from_numpy(engine(samples.inputs.numpy())).softmax(1)
 
 
-def cached_teacher(tables: Mapping[DomainName, Any], task: Task, classes: int) -> Teacher:
+def cached_teacher(tables: Mapping[DomainName, Any], task: TrainingTask, classes: int) -> Teacher:
     """Answers from what it said about each training image before augmentation."""
     return lambda samples: task.probabilities(samples.take(tables[samples.domain]), classes)
 

@@ -12,7 +12,7 @@ import torch
 
 from cotea_core.evaluation.agreement import Outcomes, PredictionStats
 from cotea_core.evaluation.decision import Estimate, reach_verdict
-from cotea_core.evaluation.metrics import METRICS, Metric, summarise, weakest_classes
+from cotea_core.evaluation.metrics import Metric, summarise, weakest_classes
 from cotea_core.evaluation.prototypes import SAMPLE_SIZE, DomainEmbeddings
 from cotea_core.networks.device import place
 from cotea_core.networks.pretrained import licence_of, licence_warnings
@@ -37,8 +37,8 @@ from cotea_core.schemas.report import (
 )
 from cotea_core.schemas.splits import UNLABELLED, SplitName
 from cotea_core.spec import JobSpec
+from cotea_core.tasks import TASKS
 from cotea_core.tasks.classification.estimate import Evidence, estimate_on_labels
-from cotea_core.tasks.outputs import ANSWERS
 from cotea_core.tasks.segmentation.estimate import MaskEvidence, estimate_on_masks
 from cotea_core.training.predict import evaluating, scan
 from cotea_core.training.trainer import Curve
@@ -67,7 +67,7 @@ class TestResults:
         data = stage.prepared.data
         tests = {domain: test for domain, test in _TESTS.items() if test[0] in data.splits}
         parts = progress.split(*(data.summary.splits[split].images for split, _ in tests.values()))
-        self._classes, self._metric = data.classes, METRICS[stage.spec.task]
+        self._classes, self._metric = data.classes, TASKS[stage.spec.task].metric
         self._domains: dict[Domain, list[_TestSet]] = {}
         for (domain, (split, teacher)), part in zip(tests.items(), parts, strict=True):
             counted = _count(stage, outputs, split, teacher, part)
@@ -111,12 +111,12 @@ def _count(
     stage: Stage, outputs: Outputs, split: SplitName, own_teacher: ModelName, progress: Progress
 ) -> _TestSet:
     task, classes = stage.spec.task, len(stage.prepared.data.classes)
-    test = _TestSet({model: METRICS[task](classes) for model in MODELS}, Outcomes(own_teacher))
+    test = _TestSet({model: TASKS[task].metric(classes) for model in MODELS}, Outcomes(own_teacher))
     truths = stage.prepared.truth(split)
     for row, truth in enumerate(truths):
         progress.advance(row / len(truths))
         predicted = {
-            model: ANSWERS[task].predicted(outputs[model][split][row], truth.shape)
+            model: TASKS[task].postprocessor.predicted(outputs[model][split][row], truth.shape)
             for model in MODELS
         }
         for model, tally in test.tallies.items():
@@ -214,7 +214,7 @@ def build_report(
     in_source = data.summary.splits["source_train"].per_class or {}
     warnings = [*data.summary.warnings, *licence_warnings(_backbones(stage))]
     return Report(
-        metric=METRICS[stage.spec.task].metric,
+        metric=TASKS[stage.spec.task].metric.metric,
         verdict=verdict,
         scores=scores,
         balanced=_balanced(measured),

@@ -24,7 +24,8 @@ from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.labels import IGNORE
 from cotea_core.schemas.report import MODELS, Answer, Example, ModelName, Pictures
 from cotea_core.schemas.splits import UNLABELLED, SplitName
-from cotea_core.tasks.outputs import ANSWERS, at_points
+from cotea_core.tasks import TASKS
+from cotea_core.tasks.outputs import at_points
 
 _CANDIDATES = 100
 _TRIES_PER_PICTURE = 3
@@ -38,7 +39,7 @@ Outputs = Mapping[ModelName, Mapping[SplitName, np.ndarray]]
 def chances(stage: Stage, kept: np.ndarray) -> Tensor:
     """N×K×P, at one place in a classified image, and at the same places in any model's masks."""
     classes = len(stage.prepared.data.classes)
-    found = stage.prepared.task.probabilities(torch.tensor(at_points(kept)), classes)
+    found = stage.prepared.task.training.probabilities(torch.tensor(at_points(kept)), classes)
     return found.reshape(len(kept), classes, -1)
 
 
@@ -229,7 +230,9 @@ class _MaskAlbum(_Album):
     side, from_source, from_target, hardest = 320, 1, 2, 2
 
     def answer(self, shot: _Shot, kept: np.ndarray) -> Answer:
-        return self._painted(shot, ANSWERS["segmentation"].predicted(kept, kept.shape[:2]))
+        return self._painted(
+            shot, TASKS["segmentation"].postprocessor.predicted(kept, kept.shape[:2])
+        )
 
     def true_answer(self, shot: _Shot, truth: np.ndarray) -> Answer:
         return self._painted(shot, truth)

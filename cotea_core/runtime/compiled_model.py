@@ -12,7 +12,7 @@ from cotea_core.runtime.quantise import Scales
 from cotea_core.runtime.select import batch_size
 from cotea_core.schemas.bundle import Architecture, Runtime
 from cotea_core.schemas.presets import TaskName
-from cotea_core.tasks.outputs import ANSWERS
+from cotea_core.tasks import TASKS
 
 # How many times the usual error of a lead a safe lead is.
 _SAFETY = 3
@@ -68,7 +68,7 @@ class Top:
         self._engine = None
         if not isinstance(heavy, nn.Identity):
             self._engine = Engine(heavy, runtime, scales, architecture.image_size)
-        self._answers = ANSWERS[task]
+        self._answers = TASKS[task].postprocessor
         per_image = (
             math.prod(architecture.input_size) * network.classes
             if isinstance(network, Segmenter)

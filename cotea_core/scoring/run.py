@@ -28,7 +28,7 @@ from cotea_core.data.dataset.scoring_set import ModelData, read_for_model
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.images.load import Decoded
 from cotea_core.errors import CoteaError, Problem
-from cotea_core.evaluation.metrics import METRICS, summarise
+from cotea_core.evaluation.metrics import summarise
 from cotea_core.inference.bundle_zip import read_fingerprints
 from cotea_core.inference.predictor import Predictor
 from cotea_core.networks.device import explaining_out_of_memory
@@ -37,7 +37,7 @@ from cotea_core.schemas.manifest import Manifest
 from cotea_core.schemas.predictions import MaskPrediction, Prediction
 from cotea_core.schemas.report import Measurement
 from cotea_core.scoring.prediction_files import open_prediction_files
-from cotea_core.tasks.outputs import ANSWERS
+from cotea_core.tasks import TASKS
 
 _BATCH_SIZE = 64
 
@@ -119,7 +119,7 @@ def _score(
     threads: int,
 ) -> Scoring:
     task, classes = predictor.info.task, predictor.info.classes
-    answers, tally = ANSWERS[task], METRICS[task](len(classes))
+    answers, tally = TASKS[task].postprocessor, TASKS[task].metric(len(classes))
     unreadable, first_fault, scored = 0, None, []
     with open_prediction_files(folder, task, classes) as files:
         for row, output in enumerate(_outputs(predictor, data, threads)):

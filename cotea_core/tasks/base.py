@@ -1,9 +1,18 @@
-"""The tasks as training sees them, by the name that a job gives."""
+"""`Task`: everything that shared code may ask about classification or segmentation."""
 
+from dataclasses import dataclass
+
+from cotea_core.evaluation.metrics import Metric
 from cotea_core.schemas.presets import TaskName
-from cotea_core.tasks.classification.task import Classification
-from cotea_core.tasks.segmentation.task import Segmentation
+from cotea_core.tasks.outputs import Answers
+from cotea_core.training.method import TrainingTask
 
-Task = Classification | Segmentation
 
-TASKS: dict[TaskName, Task] = {task.name: task for task in (Classification(), Segmentation())}
+@dataclass(frozen=True)
+class Task:
+    """The parts that differ between tasks. The layer that uses a part declares its protocol."""
+
+    name: TaskName
+    training: TrainingTask
+    metric: type[Metric]
+    postprocessor: Answers

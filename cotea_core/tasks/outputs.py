@@ -9,7 +9,6 @@ from PIL import Image
 from cotea_core.data.images.draw import coloured, png_text
 from cotea_core.data.images.load import Size
 from cotea_core.schemas.predictions import ClassScore, MaskPrediction, Prediction
-from cotea_core.schemas.presets import TaskName
 
 _TOP = 5
 _POINTS_A_SIDE = 64
@@ -115,6 +114,3 @@ def _two_likeliest(planes: np.ndarray) -> np.ndarray:
     chance = 255 / sum(np.exp(plane - best) for plane in planes)
     chances = np.rint([chance, chance * np.exp(next_best - best)]).astype(np.uint8)
     return np.stack([first, second, *chances], 2)
-
-
-ANSWERS: dict[TaskName, Answers] = {"classification": LabelAnswers(), "segmentation": MaskAnswers()}

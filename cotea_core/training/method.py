@@ -1,21 +1,44 @@
 """What the loop asks of a method, and what it gives it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
+from cotea_core.data.dataset.prepared import PreparedData
 from cotea_core.networks.network import Network, build_network
 from cotea_core.schemas.bundle import Architecture
-from cotea_core.tasks.base import Task
-from cotea_core.training.batches import Batch, Samples, TrainingData
+from cotea_core.schemas.presets import Recipe, TaskName
+from cotea_core.schemas.splits import SplitName
+from cotea_core.training.batches import Batch, Inputs, Samples, TrainingData
 
 Losses = dict[str, Tensor]
 """Named terms, already weighted. Their sum is minimised."""
 
 Teacher = Callable[[Samples], Tensor]
 """Gives probabilities. It is a function, so that `train()` and checkpoints cannot reach it."""
+
+
+class TrainingTask(Protocol):
+    """What training asks of a task."""
+
+    @property
+    def name(self) -> TaskName: ...
+
+    def following(self, recipe: Recipe) -> "TrainingTask": ...
+
+    def inputs(
+        self, rows: np.ndarray, architecture: Architecture, recipe: Recipe, device: torch.device
+    ) -> Inputs: ...
+
+    def truth(self, data: PreparedData, split: SplitName) -> Sequence[np.ndarray] | np.ndarray: ...
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor: ...
+
+    def probabilities(self, kept: Tensor, classes: int) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -35,7 +58,7 @@ class Clock:
 
 @dataclass(frozen=True)
 class Setup:
-    task: Task
+    task: TrainingTask
     classes: int
     architecture: Architecture
     data: TrainingData

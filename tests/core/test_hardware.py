@@ -20,7 +20,7 @@ from cotea_core.report_page import render_html
 from cotea_core.runtime.engine import TorchEngine
 from cotea_core.schemas.bundle import Runtime
 from cotea_core.scoring.run import score_model
-from cotea_core.tasks.base import TASKS
+from cotea_core.tasks import TASKS
 from cotea_core.training.predict import adabn
 from cotea_core.training.trainer import Trainer
 from tests.core.jobs import context_for, run_stages, small_job

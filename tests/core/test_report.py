@@ -17,7 +17,7 @@ from cotea_core.report.build import _without_locations, build_report
 from cotea_core.report_page import render_html
 from cotea_core.schemas.report import MODELS, Choice, Report
 from cotea_core.spec import JobSpec
-from cotea_core.tasks.outputs import ANSWERS
+from cotea_core.tasks import TASKS
 from tests.core.jobs import DINO, context_for, run_stages, small_job
 
 HOSTILE = '"><img src=x onerror=alert(1)>{{7*7}}'
@@ -210,7 +210,9 @@ def test_segmentation_is_scored_at_the_masks_own_size(tmp_path):
         outputs = stage.model("student").outputs(split)
         for mask, kept in zip(stage.prepared.data.masks(split), outputs, strict=True):
             truth += mask[2:].ravel().tolist()
-            predicted += ANSWERS["segmentation"].predicted(kept, mask.shape)[2:].ravel().tolist()
+            predicted += (
+                TASKS["segmentation"].postprocessor.predicted(kept, mask.shape)[2:].ravel().tolist()
+            )
     assert report.metric == "miou"
     assert report.scores.student.expanded == pytest.approx(
         100 * jaccard_score(truth, predicted, average="macro")

@@ -4,15 +4,16 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 from cotea_core.evaluation.agreement import Outcomes
-from cotea_core.evaluation.metrics import METRICS, Accuracy, MeanIoU, summarise, weakest_classes
+from cotea_core.evaluation.metrics import Accuracy, MeanIoU, summarise, weakest_classes
 from cotea_core.schemas.labels import IGNORE
 from cotea_core.schemas.report import MATRIX_CLASSES
+from cotea_core.tasks import TASKS
 
 CLASSES = list("abcde")
 
 
 def measure(task, classes, pairs):
-    tally = METRICS[task](len(classes))
+    tally = TASKS[task].metric(len(classes))
     for truth, predicted in pairs:
         tally.add(truth, predicted)
     return summarise([tally], classes) if len(tally) else None

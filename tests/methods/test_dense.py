@@ -19,7 +19,7 @@ from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
 from cotea_core.schemas.labels import IGNORE
 from cotea_core.schemas.presets import PRESETS
 from cotea_core.stages import StageContext
-from cotea_core.tasks.outputs import ANSWERS
+from cotea_core.tasks import TASKS
 from cotea_core.tasks.segmentation.backbones import fit_dense_backbone
 from cotea_core.tasks.segmentation.decoders import Aspp, pack_cells, unpack_cells
 from cotea_core.tasks.segmentation.task import Segmentation
@@ -42,7 +42,7 @@ CUTS = {
     "deeplab": ("paper", CNN, "all"),
 }
 SEGMENTERS = [name for name, entry in UDA_METHODS.items() if "segmentation" in entry.tasks]
-MASKS = ANSWERS["segmentation"]
+MASKS = TASKS["segmentation"].postprocessor
 
 
 def scenes(count, seed):

@@ -12,7 +12,7 @@ from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.catalog import UDA_METHODS
 from cotea_core.schemas.presets import PRESETS
 from cotea_core.stages import StageContext
-from cotea_core.tasks.base import TASKS
+from cotea_core.tasks import TASKS
 from cotea_core.training.batches import Batch, Inputs, Sampler, TrainingData
 from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.method import Clock, Setup
@@ -68,7 +68,9 @@ def toy_setup(cut="features", source=(0, 1, 2) * 8, target=(0, 1, 2) * 8, shift=
     data = TrainingData(
         domain(cut, list(source), 0), torch.tensor(source), domain(cut, list(target), shift)
     )
-    return Setup(TASKS["classification"], CLASSES, data.source.architecture, data, pretrained=False)
+    return Setup(
+        TASKS["classification"].training, CLASSES, data.source.architecture, data, pretrained=False
+    )
 
 
 def build(name, setup, **params):

@@ -6,9 +6,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cotea_core.data.dataset.prepared import PreparedData
+from cotea_core.evaluation.metrics import Accuracy
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.presets import Recipe, TaskName
 from cotea_core.schemas.splits import SplitName
+from cotea_core.tasks.base import Task
+from cotea_core.tasks.outputs import LabelAnswers
 from cotea_core.training.batches import Inputs
 
 
@@ -34,3 +37,11 @@ class Classification:
 
     def probabilities(self, kept: Tensor, classes: int) -> Tensor:
         return kept.softmax(1)
+
+
+TASK = Task(
+    name="classification",
+    training=Classification(),
+    metric=Accuracy,
+    postprocessor=LabelAnswers(),
+)

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from cotea_core.data.dataset.prepared import PreparedData
+from cotea_core.evaluation.metrics import MeanIoU
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.labels import IGNORE
 from cotea_core.schemas.presets import Recipe, TaskName
 from cotea_core.schemas.splits import SplitName
+from cotea_core.tasks.base import Task
+from cotea_core.tasks.outputs import MaskAnswers
 from cotea_core.tasks.segmentation.crops import WindowInputs
 from cotea_core.training.batches import Inputs
 
@@ -71,3 +74,11 @@ def _overlap_loss(
     )
     missed = 1 - shared / (claimed + truly - shared).clamp(min=1e-6)
     return (missed * (truly > 0)).sum() / (truly > 0).sum().clamp(min=1)
+
+
+TASK = Task(
+    name="segmentation",
+    training=Segmentation(),
+    metric=MeanIoU,
+    postprocessor=MaskAnswers(),
+)
