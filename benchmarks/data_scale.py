@@ -26,6 +26,7 @@ from cotea_core.data.dataset.check import survey_manifests
 from cotea_core.data.dataset.prepare import prepare_data
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.images.load import Size
+from cotea_core.progress import UNWATCHED
 from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
@@ -109,7 +110,7 @@ def reading_masks(root: Path, threads: int) -> Work:
         output,
         cache=None,
         threads=threads,
-        progress=lambda _: None,
+        progress=UNWATCHED,
     )
 
 

@@ -36,12 +36,13 @@ class Monitor:
 
 
 class Progress:
-    """A span of a stage's progress, from `start` to `end`."""
+    """A span of some work, from `start` to `end`, through which it reports and hears a stop."""
 
     def __init__(self, monitor: Monitor | None = None, start: float = 0, end: float = 1) -> None:
         self.monitor = monitor or Monitor()
         self._start = start
         self._end = end
+        self._fraction = 0.0
         self._reported_at = 0.0
 
     def split(self, *weights: float) -> list["Progress"]:
@@ -49,7 +50,12 @@ class Progress:
         edges = [self._at(sum(weights[:i]) / sum(weights)) for i in range(len(weights) + 1)]
         return [Progress(self.monitor, edges[i], edges[i + 1]) for i in range(len(weights))]
 
+    def at(self, fraction: float) -> "Progress":
+        """A span of no length, for work that happens at this point."""
+        return Progress(self.monitor, self._at(fraction), self._at(fraction))
+
     def report(self, fraction: float, losses: Mapping[str, float] | None = None) -> None:
+        self._fraction = fraction
         if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
             self._reported_at = time.monotonic()
             self.monitor.progress(self._at(fraction), losses or {})
@@ -60,8 +66,16 @@ class Progress:
             raise Stopped
         self.report(fraction)
 
+    def poll(self) -> None:
+        """Shows that work of unknown length goes on, and stops it if asked."""
+        self.advance(self._fraction)
+
     def _at(self, fraction: float) -> float:
         return self._start + (self._end - self._start) * fraction
+
+
+UNWATCHED = Progress()
+"""The progress of work that nobody follows or stops."""
 
 
 class Eta:

@@ -9,6 +9,7 @@ from anyio import CapacityLimiter, to_thread
 from starlette.requests import ClientDisconnect, Request
 
 from cotea_api.errors import ApiError
+from cotea_core.progress import Monitor, Progress, Stopped
 
 Result = TypeVar("Result")
 
@@ -53,20 +54,26 @@ class Lanes:
         self.probes = Lane("readiness checks", places=64, threads=2)
 
 
+class _ClientMonitor(Monitor):
+    def __init__(self, leaving: asyncio.Task[None]) -> None:
+        self._leaving = leaving
+
+    def should_stop(self) -> bool:
+        return self._leaving.done()
+
+
 @contextmanager
-def watching_client(request: Request) -> Iterator[Callable[..., None]]:
-    """Gives a function, for any thread, that raises once the client has left. Drains the body."""
+def watching_client(request: Request) -> Iterator[Progress]:
+    """Gives a progress, for any thread, that stops once the client has left. Drains the body."""
 
     async def wait() -> None:
         while (await request.receive())["type"] != "http.disconnect":
             pass
 
-    def stop_if_unwanted(*_: object) -> None:
-        if leaving.done():
-            raise ClientDisconnect
-
     leaving = asyncio.create_task(wait())
     try:
-        yield stop_if_unwanted
+        yield Progress(_ClientMonitor(leaving))
+    except Stopped:
+        raise ClientDisconnect from None
     finally:
         leaving.cancel()

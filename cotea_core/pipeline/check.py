@@ -12,6 +12,7 @@ from cotea_core.errors import CoteaError, Problem, invalid_field
 from cotea_core.methods.registry import check_method
 from cotea_core.networks.pretrained import licence_warnings
 from cotea_core.pipeline.plan import architecture_for
+from cotea_core.progress import Progress
 from cotea_core.schemas.bundle import read_bundle_info
 from cotea_core.schemas.data_summary import Validation
 from cotea_core.spec import JobSpec, StoredTeachers
@@ -56,7 +57,7 @@ def dry_run(
     access: DataAccess,
     models: Mapping[str, Path],
     threads: int,
-    progress: Callable[[float], None],
+    progress: Progress,
 ) -> Validation:
     data = validate_job(spec, access, threads, progress)
     found: list[Problem] = []

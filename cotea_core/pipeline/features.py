@@ -196,12 +196,8 @@ def encode_data(
     others: Iterable[StoredModelEncoder],
 ) -> dict[Role, str]:
     """Fills the stage's folder, and says under which name each role's inputs are stored."""
-    others, furthest = list(others), 0.0
-
-    def advance(fraction: float) -> None:
-        nonlocal furthest
-        furthest = max(furthest, fraction)
-        stage.progress.advance(furthest)
+    others = list(others)
+    progress = stage.progress
 
     def encode(cache: FeatureCache | None, *, int8: bool) -> dict[Role, str]:
         trunks = {}
@@ -222,7 +218,7 @@ def encode_data(
             stage.output,
             cache=cache,
             threads=torch.get_num_threads(),
-            progress=advance,
+            progress=progress,
             preview=partial(_compare, pairs) if pairs else None,
             own_ranges={each.name: each.info.value_ranges for each in others},
         )

@@ -104,7 +104,7 @@ def student(stage: Stage) -> None:
     training, scanning = stage.split_progress("student")
     method = trainer.train(name, build, setup.data, training)
     if trainer.recipe.crop:
-        data = setup.data.calling(partial(scanning.advance, 0))
+        data = setup.data.reporting_to(scanning)
         recompute_batch_norm(method.network.get_submodule("body"), data)
     notes = ModelNotes(method=name, params=params.model_dump(), curves=trainer.curves)
     stage.write_model("student", method.network, notes, scanning)

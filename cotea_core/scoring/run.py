@@ -6,7 +6,6 @@ import io
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +17,6 @@ from pydantic import BaseModel, Field
 
 from cotea_core.cpu import available_cores
 from cotea_core.data.dataset.near_copies import (
-    Tick,
     appearance_of,
     find_copies,
     fingerprints_of,
@@ -43,7 +41,7 @@ _BATCH_SIZE = 64
 
 
 def overlap_warnings(
-    bundle: Path, data: ModelData, rows: Sequence[int], threads: int, tick: Tick
+    bundle: Path, data: ModelData, rows: Sequence[int], threads: int, progress: Progress
 ) -> list[str]:
     """A warning if some of these rows are copies or near copies of the source's training images."""
 
@@ -58,9 +56,11 @@ def overlap_warnings(
     images: list[tuple[bytes | None, bytes, str]] = []
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(rows), _BATCH_SIZE):
-            tick()
+            progress.poll()
             images += pool.map(look_at, rows[start : start + _BATCH_SIZE])
-    if not (copies := list(compress(rows, find_copies(fingerprints_of(images), trained_on, tick)))):
+    if not (
+        copies := list(compress(rows, find_copies(fingerprints_of(images), trained_on, progress)))
+    ):
         return []
     return [
         f"{len(copies):,} of the {len(rows):,} labelled images are the model's own training "
@@ -100,8 +100,7 @@ def score_model(
     predictor = Predictor(bundle, threads)
     if monitor:
         monitor.device_chosen(predictor.device.type)
-    tick = partial(progress.advance, 0)
-    data = read_for_model(manifest, predictor.info, access or DataAccess(), tick)
+    data = read_for_model(manifest, predictor.info, access or DataAccess(), progress)
     Path(folder).mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder) as scratch:
         scoring = _score(Path(bundle), predictor, data, Path(scratch), progress, threads)
@@ -139,8 +138,8 @@ def _score(
                 label = None if truth.ndim else classes[int(truth)]
             files.add(name, answer, label)
 
-    tick = partial(progress.advance, 1)
-    warnings = data.warnings + overlap_warnings(bundle, data, scored, threads, tick)
+    progress.advance(1)
+    warnings = data.warnings + overlap_warnings(bundle, data, scored, threads, progress)
     if first_fault is not None:
         example = f"{first_fault.file!r}: {first_fault.message}"
         if unreadable == len(data.names):

@@ -4,7 +4,7 @@ import hashlib
 import io
 import posixpath
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from cotea_core.data.images.load import load_image
 from cotea_core.data.manifests.read import Listing, read_manifest
 from cotea_core.data.manifests.records import colour_text
 from cotea_core.errors import CoteaError
+from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas.data_summary import SplitSummary
 from cotea_core.schemas.labels import IGNORE, Coding, number_of
 from cotea_core.schemas.splits import UNLABELLED
@@ -97,15 +98,15 @@ def write_sample(
     classes: Sequence[str] | None = None,
     coding: Coding | None = None,
     access: DataAccess | None = None,
-    tick: Callable[[], None] = lambda: None,
+    progress: Progress = UNWATCHED,
 ) -> None:
     """Writes a zip. With the same seed, a larger sample starts with the smaller one.
 
-    `classes` and `coding` are the finished job's, for the notes. `tick` may raise to stop the work.
+    `classes` and `coding` are the finished job's, for the notes.
     """
-    listing = _list_target(spec, access or DataAccess(), tick)
+    listing = _list_target(spec, access or DataAccess(), progress)
     with ZipFile(file, "w") as archive:
-        originals = _add_images(archive, islice(_in_random_order(listing, seed, tick), images))
+        originals = _add_images(archive, islice(_in_random_order(listing, seed, progress), images))
         if spec.task == "classification":
             blanks = ((member, "") for member in originals)
             archive.writestr(ZipInfo("labels.csv"), _table("label", blanks))
@@ -117,16 +118,16 @@ def write_sample(
 
 
 def has_target_images(
-    spec: JobSpec, trained_on: SplitSummary, access: DataAccess, tick: Callable[[], None]
+    spec: JobSpec, trained_on: SplitSummary, access: DataAccess, progress: Progress
 ) -> bool:
     """Whether the target's training images here are byte for byte those that a job trained on."""
     digests = []
     try:
-        listing = _list_target(spec, access, tick)
+        listing = _list_target(spec, access, progress)
     except CoteaError:
         return False
     for record in listing.records:
-        tick()
+        progress.poll()
         with (
             suppress(CoteaError, OSError),
             (path := listing.area.locate(record.image)).open("rb") as file,
@@ -137,24 +138,22 @@ def has_target_images(
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest() == trained_on.content_hash
 
 
-def _list_target(spec: JobSpec, access: DataAccess, tick: Callable[[], None]) -> Listing:
+def _list_target(spec: JobSpec, access: DataAccess, progress: Progress) -> Listing:
     problems = Problems()
     listing = read_manifest(
-        spec.target.train, UNLABELLED, [], access, problems, tick, task=spec.task
+        spec.target.train, UNLABELLED, [], access, problems, progress, task=spec.task
     )
     problems.raise_if_any()
     assert listing is not None
     return listing
 
 
-def _in_random_order(
-    listing: Listing, seed: int, tick: Callable[[], None]
-) -> Iterator[tuple[str, Path]]:
+def _in_random_order(listing: Listing, seed: int, progress: Progress) -> Iterator[tuple[str, Path]]:
     """Each readable image once."""
     names, failures = sorted({record.image for record in listing.records}), 0
     random.Random(seed).shuffle(names)
     for name in names:
-        tick()
+        progress.poll()
         try:
             load_image(path := listing.area.locate(name), (16, 16))
         except CoteaError as error:

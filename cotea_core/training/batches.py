@@ -1,7 +1,7 @@
 """Batches. Each is a function of the seed and the step alone, so a run resumes anywhere."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cotea_core.networks.device import inference_chunk, to_device
+from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas.bundle import Architecture
 
 DomainName = Literal["source", "target"]
@@ -44,8 +45,8 @@ class Inputs:
     device: torch.device
     flip: bool = False
     zoom: bool = False
-    on_chunk: Callable[[], None] | None = None
-    """Called throughout a pass over all rows. It may raise to stop the pass."""
+    progress: Progress = UNWATCHED
+    """It is polled throughout a pass over all rows, and may stop the pass."""
     batch_size: int | None = None
     """Of a training step."""
 
@@ -81,8 +82,7 @@ class Inputs:
         frozen = self.architecture.trainable_blocks == 0
         chunk = _FEATURE_CHUNK if frozen else self.fitting(inference_chunk(self.device, side))
         for start in range(0, len(index), chunk):
-            if self.on_chunk:
-                self.on_chunk()
+            self.progress.poll()
             inputs = to_device(self.rows[index[start : start + chunk]], self.device).float()
             if self.architecture.cut_at_pixels and inputs.shape[1] != side:
                 images = inputs.permute(0, 3, 1, 2)
@@ -118,8 +118,8 @@ class TrainingData:
     """A table: a tensor of classes, or a sequence of masks."""
     target: Inputs
 
-    def calling(self, on_chunk: Callable[[], None]) -> "TrainingData":
-        source, target = (replace(each, on_chunk=on_chunk) for each in (self.source, self.target))
+    def reporting_to(self, progress: Progress) -> "TrainingData":
+        source, target = (replace(each, progress=progress) for each in (self.source, self.target))
         return TrainingData(source, self.source_labels, target)
 
     def source_sample(self, size: int) -> np.ndarray:

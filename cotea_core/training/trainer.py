@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TypeVar
 
 import torch
@@ -107,9 +106,7 @@ class Trainer:
                 if step % epoch_steps == 0:
                     with evaluating(method):
                         # A stop in here leaves the last checkpoint, as the state is half updated.
-                        method.begin_epoch(
-                            data.calling(partial(progress.advance, step / steps)), clock
-                        )
+                        method.begin_epoch(data.reporting_to(progress.at(step / steps)), clock)
                 optimiser.begin_step(clock.progress)
                 log.add(method.gradients(Batch(sampler, step), clock))
                 optimiser.step()

@@ -14,6 +14,7 @@ from cotea_core.errors import CoteaError
 from cotea_core.networks.pretrained import create_backbone
 from cotea_core.pipeline import run_job
 from cotea_core.pipeline.check import check_networks, dry_run
+from cotea_core.progress import UNWATCHED
 from tests.core.jobs import RESNET, context_for, small_job
 
 TINY, NON_COMMERCIAL = "test_resnet.r160_in1k", "convnextv2_atto.fcmae_ft_in1k"
@@ -112,7 +113,7 @@ def test_a_non_commercial_licence_is_named_before_and_after_training(digits, tmp
         timm, "create_model", lambda name, pretrained, **options: create(name, **options)
     )
     job = small_job(uda_method="mcc", student_backbone=NON_COMMERCIAL)
-    checked = dry_run(job, DataAccess(digits), {}, 1, lambda _: None)
+    checked = dry_run(job, DataAccess(digits), {}, 1, UNWATCHED)
     report = run_job(job, tmp_path, context_for(digits))
     for summary in (checked.summary, report.data):
         [warning] = [each for each in summary.warnings if "licence" in each]

@@ -12,6 +12,7 @@ from cotea_core.data.dataset.prepare import prepare_data
 from cotea_core.data.dataset.prepared import PreparedData
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
+from cotea_core.progress import UNWATCHED
 from cotea_core.schemas.splits import field_of
 from cotea_core.spec import JobSpec
 
@@ -95,7 +96,7 @@ class Pixels:
         return pixels
 
 
-def prepare(root, spec, output, encoders=None, cache=None, threads=2, progress=lambda _: None):
+def prepare(root, spec, output, encoders=None, cache=None, threads=2, progress=UNWATCHED):
     encoders = encoders or [Pixels()]
     prepare_data(
         spec, access_to(root), encoders, output, cache=cache, threads=threads, progress=progress

@@ -13,6 +13,7 @@ from cotea_core.data.dataset.near_copies import appearance_of, fingerprints_of, 
 from cotea_core.data.dataset.scan import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.demo.digits import write_demo_data
+from cotea_core.progress import UNWATCHED
 from tests.data.samples import encode, job, prepare, write, write_classes
 
 
@@ -107,7 +108,7 @@ def test_a_source_of_two_photos_still_has_both_sets_and_says_so(root):
 def groups_of(pictures, formats):
     files = [encode(Image.fromarray(it), form) for it in pictures for form in formats]
     rows = ((appearance_of(it), hashlib.sha256(it).digest(), "") for it in files)
-    return np.reshape(group_copies(fingerprints_of(rows), lambda: None), (-1, len(formats)))
+    return np.reshape(group_copies(fingerprints_of(rows), UNWATCHED), (-1, len(formats)))
 
 
 @pytest.mark.parametrize(("side", "contrast"), [(6, 60), (12, 80), (20, 100)])

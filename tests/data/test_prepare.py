@@ -12,6 +12,7 @@ from cotea_core.data.dataset.scan import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.images.load import load_image
 from cotea_core.errors import CoteaError
+from cotea_core.progress import Monitor, Progress, Stopped
 from tests.data.samples import Pixels, job, picture, prepare, write, write_classes
 
 SPEC = job("source", "target", target_test="test")
@@ -179,25 +180,39 @@ def test_duplicates_are_counted_and_reported(root):
     assert "source/dog/fox.png = source/fox/0.png" in disputed
 
 
-def test_a_file_that_changes_midway_is_not_encoded(root, tmp_path):
+@pytest.fixture
+def calling(monkeypatch):
+    """Makes a progress that passes every single report to a function."""
+    monkeypatch.setattr("cotea_core.progress._REPORT_SECONDS", 0)
+
+    def make(function):
+        monitor = Monitor()
+        monitor.progress = lambda fraction, _: function(fraction)
+        return Progress(monitor)
+
+    return make
+
+
+def test_a_file_that_changes_midway_is_not_encoded(root, tmp_path, calling):
     def edit(fraction):
         if 0.1 < fraction < 0.6:
             write(root, {"test/Dog/0.png": picture("edited")})
 
     with pytest.raises(CoteaError, match="changed while it was read"):
-        prepare(root, SPEC, tmp_path / "out", progress=edit)
+        prepare(root, SPEC, tmp_path / "out", progress=calling(edit))
 
 
-def test_progress_rises_to_one_and_can_stop_any_phase(root, tmp_path):
+def test_progress_rises_to_one_and_can_stop_any_phase(root, tmp_path, calling):
     seen = []
-    prepare(root, SPEC, tmp_path / "out", progress=seen.append)
+    prepare(root, SPEC, tmp_path / "out", progress=calling(seen.append))
     assert seen == sorted(seen)
     assert (seen[0], seen[-1]) == (0, 1)
 
     for calls_allowed in range(len(seen)):
-        budget = [None] * calls_allowed
-        with pytest.raises(IndexError):
-            prepare(root, SPEC, tmp_path / "out", progress=lambda _, budget=budget: budget.pop())
+        monitor = Monitor()
+        monitor.should_stop = iter([False] * calls_allowed + [True]).__next__
+        with pytest.raises(Stopped):
+            prepare(root, SPEC, tmp_path / "out", progress=Progress(monitor))
         assert not (tmp_path / "out/data.json").exists()
 
 

@@ -10,10 +10,10 @@ from http.client import HTTPConnection
 
 import pytest
 import uvicorn
-from starlette.requests import ClientDisconnect
 
 from cotea_api.app import create_app
 from cotea_cli.main import main
+from cotea_core.progress import Stopped
 from tests.service.calls import JSON, refusal
 from tests.service.servers import eventually, free_port
 from tests.service.stack import CLASSES, QUICK_JOB
@@ -72,10 +72,10 @@ def test_a_dry_run_stops_when_its_caller_leaves(open_backend, monkeypatch):
 
     def endless(*arguments):
         started.set()
-        with pytest.raises(ClientDisconnect):
-            eventually(lambda: arguments[-1](0.5))
+        with pytest.raises(Stopped):
+            eventually(lambda: arguments[-1].advance(0.5))
         stopped.set()
-        raise ClientDisconnect
+        raise Stopped
 
     monkeypatch.setattr("cotea_api.lazy_imports.dry_run", endless)
     app = create_app(open_backend())

@@ -1,4 +1,4 @@
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from cotea_api.dependencies import BackendDep, LanesDep
 from cotea_api.files.transfers import ZIP, Download, answers_with, downloading
 from cotea_api.limits import watching_client
+from cotea_core.progress import Progress
 from cotea_core.schemas.data_summary import SplitSummary
 from cotea_core.schemas.labels import Coding
 from cotea_core.schemas.splits import UNLABELLED
@@ -42,7 +43,7 @@ async def download_sample(
 ) -> Response:
     """Random training images of the target, to label. Upload the result, and score models on it."""
 
-    def pack(tick: Callable[[], None]) -> tuple[Path, str]:
+    def pack(progress: Progress) -> tuple[Path, str]:
         with backend.database.read() as session:
             job = JOBS.find(session, job_id)
             stored_spec, report = job.documents.spec, job.documents.report or {}
@@ -50,23 +51,23 @@ async def download_sample(
         coding = Coding.model_validate(report["data"].get("coding", {})) if report else None
         spec, file = JobSpec.model_validate(stored_spec), download.new_file()
         if not is_here and names_local_files(spec.target.train):
-            is_here = job.data_root is None and _has_its_images(backend, spec, report, tick)
+            is_here = job.data_root is None and _has_its_images(backend, spec, report, progress)
             if not is_here:
                 raise foreign_images(job)
         with open_references(backend, [], datasets_in(spec.target.train), is_here) as (access, _):
-            write_sample(spec, file, images, seed, report.get("classes"), coding, access, tick)
+            write_sample(spec, file, images, seed, report.get("classes"), coding, access, progress)
         return file, f"{job_id}-sample.zip"
 
-    with watching_client(request) as stop_if_unwanted:
-        return await download.send(partial(pack, stop_if_unwanted), ZIP)
+    with watching_client(request) as progress:
+        return await download.send(partial(pack, progress), ZIP)
 
 
 def _has_its_images(
-    backend: Backend, spec: JobSpec, report: dict[str, Any], tick: Callable[[], None]
+    backend: Backend, spec: JobSpec, report: dict[str, Any], progress: Progress
 ) -> bool:
     """For a job whose data root was never recorded, the hash in its report can tell."""
     if not report:
         return False
     trained_on = SplitSummary.model_validate(report["data"]["splits"][UNLABELLED])
     with open_references(backend, [], []) as (access, _):
-        return has_target_images(spec, trained_on, access, tick)
+        return has_target_images(spec, trained_on, access, progress)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from cotea_core.cpu import available_cores
 from cotea_core.data.files.access import DataAccess
 from cotea_core.demo import DEMO_JOB
 from cotea_core.errors import CoteaError
+from cotea_core.progress import Progress
 from cotea_core.schemas.data_summary import Validation
 from cotea_core.spec import JobSpec
 from cotea_jobs.backend import Backend
@@ -63,8 +63,8 @@ async def validate_job(
     spec: JobBody, request: Request, backend: BackendDep, lanes: LanesDep
 ) -> Validation:
     """A dry run: reads every image, and lists every problem. Nothing is queued."""
-    with lanes.dry_runs.admit(), watching_client(request) as stop_if_unwanted:
-        return await lanes.dry_runs.run(partial(_validate, backend, spec, stop_if_unwanted))
+    with lanes.dry_runs.admit(), watching_client(request) as progress:
+        return await lanes.dry_runs.run(partial(_validate, backend, spec, progress))
 
 
 def _submit_once(backend: Backend, spec: JobSpec, key: str | None) -> JobView:
@@ -99,7 +99,7 @@ def _submit(backend: Backend, spec: JobSpec, submission: jobs.Submission | None)
         return jobs.create_job(session, spec, submission)
 
 
-def _validate(backend: Backend, spec: JobSpec, progress: Callable[[float], None]) -> Validation:
+def _validate(backend: Backend, spec: JobSpec, progress: Progress) -> Validation:
     from cotea_api.lazy_imports import dry_run
 
     with _inputs(backend, spec) as (access, bundles):

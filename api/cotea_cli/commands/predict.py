@@ -141,7 +141,7 @@ def _take(
                 left_out = {kind.removesuffix("_file") for kind in saved}
                 rows.append({"file": image, **result.model_dump(exclude=left_out), **saved})
             if progress:
-                progress(done / len(images))
+                progress.advance(done / len(images))
     return rows, failed
 
 

@@ -1,12 +1,11 @@
 """Progress, on stderr: bars on a terminal, and a line now and then in a log."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from rich.progress import (
     BarColumn,
     DownloadColumn,
-    Progress,
     ProgressColumn,
     TaskID,
     TaskProgressColumn,
@@ -14,9 +13,11 @@ from rich.progress import (
     TimeRemainingColumn,
     TransferSpeedColumn,
 )
+from rich.progress import Progress as Bars
 
 from cotea_cli.output.terminal import Terminal, duration
 from cotea_client.connection import OnProgress
+from cotea_core.progress import Monitor, Progress
 from cotea_jobs.errors import printable
 from cotea_jobs.schemas.bodies import StageView, Status
 
@@ -53,12 +54,19 @@ def transfer_bar(terminal: Terminal, title: str) -> Iterator[OnProgress]:
         yield lambda done, total: progress.update(bar, completed=done, total=total)
 
 
+class _BarMonitor(Monitor):
+    def __init__(self, bars: Bars, title: str) -> None:
+        self._bars, self._bar = bars, bars.add_task(printable(title), total=None)
+
+    def progress(self, fraction: float, losses: Mapping[str, float]) -> None:
+        self._bars.update(self._bar, completed=fraction, total=1)
+
+
 @contextmanager
-def share_bar(terminal: Terminal, title: str) -> Iterator[Callable[[float], None]]:
-    """It pulses until it is given a share, from 0 to 1."""
-    with _bars(terminal, (TaskProgressColumn(), TimeRemainingColumn())) as progress:
-        bar = progress.add_task(printable(title), total=None)
-        yield lambda share: progress.update(bar, completed=share, total=1)
+def share_bar(terminal: Terminal, title: str) -> Iterator[Progress]:
+    """Shows a bar, which pulses until the first report."""
+    with _bars(terminal, (TaskProgressColumn(), TimeRemainingColumn())) as bars:
+        yield Progress(_BarMonitor(bars, title))
 
 
 def stage_note(stage: StageView) -> str:
@@ -74,10 +82,8 @@ def stage_note(stage: StageView) -> str:
     return ", ".join(parts)
 
 
-def _bars(
-    terminal: Terminal, columns: Sequence[ProgressColumn], transient: bool = True
-) -> Progress:
-    return Progress(
+def _bars(terminal: Terminal, columns: Sequence[ProgressColumn], transient: bool = True) -> Bars:
+    return Bars(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=24),
         *columns,

@@ -1,6 +1,6 @@
 """What a job's manifests and its images' headers say, before any image is decoded."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median_low
@@ -13,6 +13,7 @@ from cotea_core.data.files.problems import Problems
 from cotea_core.data.images.load import Size, header_size
 from cotea_core.data.manifests.read import Listing, read_manifest
 from cotea_core.errors import CoteaError
+from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas.manifest import Manifest
 from cotea_core.schemas.splits import UNLABELLED, SplitName, field_of
 from cotea_core.spec import JobSpec
@@ -37,16 +38,14 @@ class Survey:
         return self.annotator.classes
 
 
-def survey_manifests(
-    spec: JobSpec, access: DataAccess, tick: Callable[[], None] = lambda: None
-) -> Survey:
+def survey_manifests(spec: JobSpec, access: DataAccess, progress: Progress = UNWATCHED) -> Survey:
     problems = Problems()
     title = "the job's `classes`" if spec.classes else "the source's classes"
     annotator = ANNOTATORS[spec.task](spec.classes, problems, title)
     listings, labelled = {}, {}
     for split, manifest in spec.manifests().items():
         listing = read_manifest(
-            manifest, split, spec.classes or [], access, problems, tick, task=spec.task
+            manifest, split, spec.classes or [], access, problems, progress, task=spec.task
         )
         if not listing:
             continue

@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from cotea_core.data.images.load import LOADER_VERSION, is_deep, load_image, load_samples
 from cotea_core.data.manifests.records import known_split
+from cotea_core.progress import Progress
 
 SIDE = 24
 """A fingerprint has this many spatial frequencies along each axis."""
@@ -46,8 +47,6 @@ _BUCKET = 512
 _TREES = 8
 _CHUNK = 4096
 _SKETCH = 32
-
-Tick = Callable[[], None]
 
 
 def appearance_of(content: bytes) -> bytes:
@@ -95,7 +94,7 @@ def _photo_of(name: str) -> bytes:
     return hashlib.sha256(f"{folder}/{match['photo']}".encode(errors="replace")).digest()[:8]
 
 
-def group_copies(fingerprints: np.ndarray, tick: Tick) -> list[int]:
+def group_copies(fingerprints: np.ndarray, progress: Progress) -> list[int]:
     """For each image, the row of the first one in its group of copies."""
     first = list(range(len(fingerprints)))
     members = {row: [row] for row in first}
@@ -114,29 +113,29 @@ def group_copies(fingerprints: np.ndarray, tick: Tick) -> list[int]:
             if key:
                 join(row, seen.setdefault(key, row), limit)
     _, rows = np.unique(fingerprints["content"], return_index=True)
-    for row, other in rows[_alike_pairs(fingerprints[rows], tick)].tolist():
+    for row, other in rows[_alike_pairs(fingerprints[rows], progress)].tolist():
         join(row, other, _LARGEST_GROUP)
     return first
 
 
-def find_copies(new: np.ndarray, known: np.ndarray, tick: Tick) -> np.ndarray:
+def find_copies(new: np.ndarray, known: np.ndarray, progress: Progress) -> np.ndarray:
     """Whether each of the `new` fingerprints is that of a copy of a `known` image."""
     if not (len(new) and len(known)):
         return np.zeros(len(new), bool)
     both = np.concatenate([new, known])
     contents, rows = np.unique(both["content"], return_index=True)
-    pairs = contents[_alike_pairs(both[rows], tick)]
+    pairs = contents[_alike_pairs(both[rows], progress)]
     copied = [known["content"], pairs[np.isin(pairs, known["content"])[:, ::-1]]]
     of_known_photo = (new["photo"] != 0) & np.isin(new["photo"], known["photo"])
     return np.asarray(np.isin(new["content"], np.concatenate(copied)) | of_known_photo)
 
 
-def _alike_pairs(fingerprints: np.ndarray, tick: Tick) -> np.ndarray:
+def _alike_pairs(fingerprints: np.ndarray, progress: Progress) -> np.ndarray:
     """Pairs of rows, the closest first. Only the images in one bucket are compared."""
     limits = np.ones(len(fingerprints))
     found: dict[tuple[int, int], float] = {}
     for rows in _buckets(fingerprints):
-        tick()
+        progress.poll()
         distances = _distances(fingerprints[rows])
         ranks = np.minimum([_FEW, _CROWD], min(len(rows) - 1, len(rows) // 2 + 1))
         few, crowd = np.partition(distances, ranks)[:, ranks].T

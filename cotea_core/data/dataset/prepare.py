@@ -1,7 +1,7 @@
 """From a job's manifests to arrays on disk."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from cotea_core.data.dataset.prepared import PreparedWriter
 from cotea_core.data.dataset.scan import Pixels, Preview, Request, View, scan_data
 from cotea_core.data.dataset.statistics import Entry
 from cotea_core.data.files.access import DataAccess
+from cotea_core.progress import Progress
 from cotea_core.schemas.data_summary import ValueRanges
 from cotea_core.schemas.splits import SPLITS, SplitName
 from cotea_core.spec import JobSpec
@@ -28,13 +29,12 @@ def prepare_data(
     *,
     cache: FeatureCache | None,
     threads: int,
-    progress: Callable[[float], None],
+    progress: Progress,
     preview: Preview | None = None,
     own_ranges: Mapping[str, ValueRanges | None] | None = None,
 ) -> None:
     """Fills `output` for `PreparedData`, or raises one `CoteaError` with every problem.
 
-    `progress` is called at least once a batch, and may raise to stop the work.
     Encoders see deep images in the job's value ranges, but for those named in `own_ranges`.
     """
     writer = PreparedWriter(output)

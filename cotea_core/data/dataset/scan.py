@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -34,6 +33,7 @@ from cotea_core.data.images.value_ranges import (
 )
 from cotea_core.data.manifests.records import Record
 from cotea_core.errors import CoteaError, Problem
+from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas.data_summary import NO_RANGES, DataSummary, Validation, ValueRanges
 from cotea_core.schemas.splits import SPLITS, TRAINING_SPLITS, UNLABELLED, SplitName, field_of
 from cotea_core.spec import JobSpec
@@ -87,7 +87,7 @@ def scan_data(
     access: DataAccess,
     consumer: Consumer,
     threads: int,
-    progress: Callable[[float], None],
+    progress: Progress,
     writer: PreparedWriter | None = None,
     image_pixels: int = 1,
     preview: Preview | None = None,
@@ -127,7 +127,7 @@ class _Scanner:
         pool: ThreadPoolExecutor,
         threads: int,
         batch_size: int,
-        progress: Callable[[float], None],
+        progress: Progress,
         cache: FeatureCache | None,
     ) -> None:
         self._cache = cache
@@ -138,7 +138,7 @@ class _Scanner:
         self._batch_size = batch_size
         self._batches_ahead = 2 + threads // BATCH_SIZE
         self._progress = progress
-        self._survey = survey_manifests(spec, access, partial(progress, 0.0))
+        self._survey = survey_manifests(spec, access, progress)
         self._problems = self._survey.problems
         self._annotator = self._survey.annotator
         self._skipped = Problems()
@@ -179,7 +179,7 @@ class _Scanner:
                 self._write(split, each, writer)
             writer.write_fingerprints(self._fingerprints(entries["source_train"]))
         summary = self._summarise(entries)
-        self._progress(1.0)
+        self._progress.advance(1.0)
         return Scan(summary, self._problems, self._skipped)
 
     @property
@@ -231,7 +231,7 @@ class _Scanner:
 
         measured, sample = {}, entries[:SAMPLE_IMAGES]
         for entry, values in zip(sample, self._pool.map(measure_file, sample), strict=True):
-            self._advance(0)
+            self._progress.poll()
             if values:
                 measured[entry.name] = values
         return measured
@@ -251,7 +251,7 @@ class _Scanner:
             missing = {key: entry for key, entry in by_key.items() if key not in known}
             new = {}
             for key, row in zip(missing, self._pool.map(look_at, missing.values()), strict=True):
-                self._advance(0)
+                self._progress.poll()
                 if row is not None:
                     new[key] = row
             if self._cache and new:
@@ -267,7 +267,7 @@ class _Scanner:
 
     def _hold_out(self, source: list[Entry]) -> set[bytes]:
         """Near copies stay on one side, unless no group of them can be spared."""
-        firsts = group_copies(self._fingerprints(source), partial(self._advance, 0))
+        firsts = group_copies(self._fingerprints(source), self._progress)
         grouped = [
             entry._replace(digest=source[first].digest)
             for entry, first in zip(source, firsts, strict=True)
@@ -280,7 +280,7 @@ class _Scanner:
     def _readable_files(self, split: SplitName, entries: list[Entry]) -> Iterator[bytes]:
         area = self._survey.listings[split].area
         for entry in entries:
-            self._advance(0)
+            self._progress.poll()
             with suppress(CoteaError):  # Decoding will report it.
                 load_sizes(content := _read_unchanged(area, entry), [_GLANCE])
                 yield content
@@ -398,7 +398,7 @@ class _Scanner:
 
     def _advance(self, images: float) -> None:
         self._fraction = min(self._fraction + images / self._images, 1.0)
-        self._progress(self._fraction)
+        self._progress.advance(self._fraction)
 
     def _check_what_is_left(self, entries: dict[SplitName, list[Entry]]) -> None:
         for split in self._survey.listings:
@@ -432,7 +432,7 @@ class _Scanner:
             unit=self._annotator.unit,
             skipped={split: len(faults) for split, faults in skipped.items()},
             held_out=self._spec.source.test is None,
-            duplicates=list(find_duplicates(entries, fingerprints, partial(self._advance, 0))),
+            duplicates=list(find_duplicates(entries, fingerprints, self._progress)),
             warnings=warnings,
         )
         return summary.model_copy(update={"value_ranges": self._ranges})
@@ -485,7 +485,7 @@ def validate_job(
     spec: JobSpec,
     access: DataAccess,
     threads: int,
-    progress: Callable[[float], None] = lambda _: None,
+    progress: Progress = UNWATCHED,
 ) -> Validation:
     """Decodes every image as `prepare` does and finds the same problems, but keeps nothing."""
     scan = scan_data(spec, access, _decode_only, threads, progress)

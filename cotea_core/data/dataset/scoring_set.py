@@ -1,6 +1,6 @@
 """One manifest, with labels, some or none, matched to a stored model's classes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -15,6 +15,7 @@ from cotea_core.data.files.problems import Problems, problem_at
 from cotea_core.data.images.load import read_file
 from cotea_core.data.manifests.read import Listing, read_manifest
 from cotea_core.errors import CoteaError
+from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas.labels import Coding
 from cotea_core.schemas.manifest import Manifest
 from cotea_core.schemas.splits import DATA_FIELD
@@ -51,26 +52,26 @@ class ModelData:
 
 def check_for_model(manifest: Manifest, model: Model, access: DataAccess) -> None:
     """Raises for what `read_for_model` would find before it opens an image or a mask."""
-    _survey(manifest, model, access, Problems(), lambda: None)
+    _survey(manifest, model, access, Problems(), UNWATCHED)
 
 
 def read_for_model(
     manifest: Manifest,
     model: Model,
     access: DataAccess,
-    tick: Callable[[], None] = lambda: None,
+    progress: Progress = UNWATCHED,
 ) -> ModelData:
     """Raises one `CoteaError` with every fault in the manifest, its labels and its masks.
 
-    An unreadable image is left for its reader to find. `tick` may raise to stop the work.
+    An unreadable image is left for its reader to find.
     """
     problems = Problems()
-    listing, annotator = _survey(manifest, model, access, problems, tick)
+    listing, annotator = _survey(manifest, model, access, problems, progress)
     inspected = {}
     for row, record in enumerate(listing.records):
         try:
             if record.mask:
-                tick()
+                progress.poll()
             if record.label or record.mask:
                 inspected[row] = annotator.inspect(record, listing.area, None)
         except CoteaError as error:
@@ -91,11 +92,11 @@ def _survey(
     model: Model,
     access: DataAccess,
     problems: Problems,
-    tick: Callable[[], None],
+    progress: Progress,
 ) -> tuple[Listing, Annotator]:
     task, classes = model.task, model.classes
     annotator = ANNOTATORS[task](classes, problems, "the model's classes", model.coding)
-    listing = read_manifest(manifest, None, classes, access, problems, tick, task=task)
+    listing = read_manifest(manifest, None, classes, access, problems, progress, task=task)
     if listing:
         listing = _without_wrapper(listing, classes)
         problems.add(DATA_FIELD, annotator.check(listing, complete=False))

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cotea_core.data.dataset.near_copies import Tick, find_copies
+from cotea_core.data.dataset.near_copies import find_copies
 from cotea_core.data.files.problems import quoted
+from cotea_core.progress import Progress
 from cotea_core.schemas.data_summary import DataSummary, Duplicates, SplitSummary, Unit
 from cotea_core.schemas.labels import Coding
 from cotea_core.schemas.splits import TRAINING_SPLITS, UNLABELLED, SplitName, field_of
@@ -90,13 +91,13 @@ def _describe_split(
 def find_duplicates(
     entries: Mapping[SplitName, Sequence[Entry]],
     fingerprints: Mapping[SplitName, np.ndarray],
-    tick: Tick,
+    progress: Progress,
 ) -> Iterator[Duplicates]:
     """The test images that are copies or near copies of training images."""
     for train, test in product(TRAINING_SPLITS, _TEST):
         if train not in entries or test not in entries:
             continue
-        copied = find_copies(fingerprints[test], fingerprints[train], tick)
+        copied = find_copies(fingerprints[test], fingerprints[train], progress)
         if names := sorted(each.name for each in compress(entries[test], copied)):
             yield Duplicates(train=train, test=test, images=len(names), examples=names[:_EXAMPLES])
 

@@ -17,7 +17,7 @@ from cotea_core.errors import CoteaError, Problem
 from cotea_core.schemas import limits
 
 _PATHS_SAMPLED = 50
-_ROWS_PER_TICK = 1024
+_ROWS_PER_POLL = 1024
 
 Item = TypeVar("Item")
 
@@ -114,8 +114,8 @@ class ListedPaths:
 
     def _ticking(self, items: Iterable[Item]) -> Iterator[Item]:
         for count, item in enumerate(items):
-            if count % _ROWS_PER_TICK == 0:
-                self._reading.tick()
+            if count % _ROWS_PER_POLL == 0:
+                self._reading.progress.poll()
             yield item
 
 

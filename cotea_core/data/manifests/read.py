@@ -1,7 +1,7 @@
 """Choosing a manifest's reader, and reading it to its end."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -25,6 +25,7 @@ from cotea_core.data.manifests.paths import ListedPaths, require_manifest
 from cotea_core.data.manifests.records import Legend, Notation, Reader, Reading, Record
 from cotea_core.data.manifests.text import HEAD_LINES, read_lines
 from cotea_core.errors import CoteaError, Problem
+from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas import limits
 from cotea_core.schemas.labels import label_of
 from cotea_core.schemas.manifest import Manifest, ManifestOptions, options_of
@@ -45,7 +46,7 @@ _NOT_MANIFESTS = {
     (".xlsx", ".xls", ".ods", ".numbers", ".parquet"): "Save this table as CSV in UTF-8.",
 }
 
-_ROWS_PER_TICK = 32
+_ROWS_PER_POLL = 32
 
 
 def _add_label(record: Record, label: object) -> Record | Problem:
@@ -196,7 +197,7 @@ def read_manifest(
     classes: Sequence[str],
     access: DataAccess,
     problems: Problems,
-    tick: Callable[[], None] = lambda: None,
+    progress: Progress = UNWATCHED,
     *,
     task: str,
 ) -> Listing | None:
@@ -212,12 +213,12 @@ def read_manifest(
         labelled = split != UNLABELLED
         complete = labelled and split is not None
         reading = Reading(
-            area, options, NOTATIONS[task], role, labelled, complete, tick, frozenset(classes)
+            area, options, NOTATIONS[task], role, labelled, complete, progress, frozenset(classes)
         )
         records = []
         for count, row in enumerate(read_records(reading)):
-            if count % _ROWS_PER_TICK == 0:
-                tick()
+            if count % _ROWS_PER_POLL == 0:
+                progress.poll()
             if count == limits.MAX_MANIFEST_ROWS:
                 cause = f"It lists more than {count:,} images. Use a sample of them."
                 raise error_at("too_many_rows", cause, options.path)

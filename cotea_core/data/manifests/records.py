@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from cotea_core.data.files.access import Area
 from cotea_core.data.files.problems import error_at, problem_at, quoted
 from cotea_core.errors import Problem
+from cotea_core.progress import Progress
 from cotea_core.schemas.labels import tidy
 from cotea_core.schemas.manifest import Item, ManifestOptions
 
@@ -117,7 +118,7 @@ class Reading:
     """If not, readers look at no label, so that none can cause an error."""
     complete: bool
     """Whether every image needs a label."""
-    tick: Callable[[], None]
+    progress: Progress
     classes: frozenset[str] = frozenset()
     """The job's `classes`, which vouch for labels that look like something else."""
     warnings: list[str] = field(default_factory=list)

@@ -130,7 +130,7 @@ def walk(
     def descend(
         folder: Folder, meaning: Meaning, above: tuple[Path, ...]
     ) -> Iterator[tuple[Folder, Meaning, int] | Problem]:
-        reading.tick()
+        reading.progress.poll()
         yield folder, meaning, len(above)
         trail = (*above, folder.path)
         for entry in folder.folders:

@@ -76,8 +76,7 @@ class WindowInputs(Inputs):
 
     def plain(self, index: np.ndarray | None = None) -> Iterator[Tensor]:
         for row in range(len(self)) if index is None else index:
-            if self.on_chunk:
-                self.on_chunk()
+            self.progress.poll()
             yield to_device(self.rows[[row]], self.device).float()
 
 
