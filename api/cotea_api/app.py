@@ -12,7 +12,7 @@ from starlette.types import Scope
 from cotea_api import dashboard
 from cotea_api.errors import handle_errors
 from cotea_api.events import Streams
-from cotea_api.limits import Lanes
+from cotea_api.limits import Limiters
 from cotea_api.middleware.auth import DOCS_ASSETS, AccessGuard, require_key_beyond_loopback
 from cotea_api.middleware.body_limit import JsonBodyLimit, takes_upload
 from cotea_api.middleware.metrics import Metrics, RequestTimer
@@ -46,7 +46,7 @@ def create_app(
     is_stopping: Callable[[], bool] = lambda: False,
     is_owner: Callable[[Scope], bool] = lambda _: True,
 ) -> FastAPI:
-    """Event streams end once `is_stopping`: the server would otherwise wait for them.
+    """Builds the API. Event streams end once `is_stopping`, or shutdown would wait for them.
 
     Without a key, `is_owner` decides who is answered. The default is for calls within a process.
     """
@@ -58,7 +58,7 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        app.state.backend, app.state.metrics, app.state.lanes = backend, metrics, Lanes()
+        app.state.backend, app.state.metrics, app.state.limiters = backend, metrics, Limiters()
         app.state.streams = Streams(backend.database, is_stopping)
         app.state.serving = Serving(backend)
         app.state.serving.warm_up()

@@ -68,7 +68,7 @@ def handle_errors(app: FastAPI) -> None:
         return error_response(_translate(request, error))
 
     async def respond_if_disk_full(request: Request, error: Exception) -> Response:
-        """Left to the handler of last resort, it would also cost the client its connection."""
+        """Answers a full disk here, since the last-resort handler also drops the connection."""
         if not is_disk_full(error):
             raise error
         return await respond(request, error)

@@ -10,7 +10,7 @@ import anyio
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import ServerSentEvent
 
-from cotea_api.limits import Lane
+from cotea_api.limits import ConcurrencyLimiter
 from cotea_jobs.db.database import OUTAGES, Database
 from cotea_jobs.errors import NotFound
 from cotea_jobs.resources.job_log import history_after
@@ -26,14 +26,14 @@ _POLLS_PER_SECOND = 50
 _ENTRIES_PER_POLL = 500
 
 
-class Streams(Lane):
+class Streams(ConcurrencyLimiter):
     def __init__(self, database: Database, is_stopping: Callable[[], bool]) -> None:
         super().__init__("event streams", _MOST_STREAMS, threads=1)
         self._database, self._is_stopping = database, is_stopping
 
     async def open(self, runs: Runs[Any], job_id: str, last_id: int) -> Events:
-        """Raises at once for an unknown id, while the answer can still say so."""
-        await run_in_threadpool(self._find, runs, job_id)  # Not in the lane, behind every poll.
+        """Opens a stream. An unknown id raises at once, while the status can still say so."""
+        await run_in_threadpool(self._find, runs, job_id)  # Not queued behind the polls.
         return self._follow(runs, job_id, last_id)
 
     async def _follow(self, runs: Runs[Any], job_id: str, last_id: int) -> Events:
@@ -57,7 +57,7 @@ class Streams(Lane):
             await self._pause()
 
     async def _pause(self) -> None:
-        """In short naps, so that a stream ends soon after the server is told to stop."""
+        """Waits for the next poll in short sleeps, so that a stopping server is soon noticed."""
         for _ in range(math.ceil(max(self.taken, 1) / (_POLLS_PER_SECOND * _NAP_SECONDS))):
             if not self._is_stopping():
                 await anyio.sleep(_NAP_SECONDS)

@@ -1,4 +1,4 @@
-"""Threads for slow work, apart from those that answer every other request."""
+"""Concurrency limits. Slow work gets threads of its own, and a 429 when too much of it waits."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -15,15 +15,15 @@ Result = TypeVar("Result")
 
 
 class Admission:
-    """A bounded number of places. Used from the event loop only."""
+    """Admits up to `capacity` requests at once. It is used from the event loop only."""
 
-    def __init__(self, what: str, places: int) -> None:
-        self._what, self._places = what, places
+    def __init__(self, what: str, capacity: int) -> None:
+        self._what, self._capacity = what, capacity
         self.taken = 0
 
     @contextmanager
     def admit(self) -> Iterator[None]:
-        if self.taken == self._places:
+        if self.taken == self._capacity:
             message = f"Too many {self._what} are in progress. Try again in a moment."
             raise ApiError(429, "too_many_requests", message, headers={"Retry-After": "1"})
         self.taken += 1
@@ -33,25 +33,27 @@ class Admission:
             self.taken -= 1
 
 
-class Lane(Admission):
-    def __init__(self, what: str, places: int, threads: int) -> None:
-        super().__init__(what, places)
+class ConcurrencyLimiter(Admission):
+    def __init__(self, what: str, capacity: int, threads: int) -> None:
+        super().__init__(what, capacity)
         self._threads = CapacityLimiter(threads)
 
     async def run(self, work: Callable[[], Result]) -> Result:
         return await to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
 
 
-class Lanes:
+class Limiters:
     def __init__(self) -> None:
-        self.submits = Lane("submissions", places=1024, threads=4)
-        self.dry_runs = Lane("dry runs", places=16, threads=2)
-        self.uploads = Lane("uploads", places=32, threads=2)
-        self.listings = Lane("listings of folders", places=64, threads=2)
-        self.downloads = Lane("downloads", places=32, threads=2)
-        self.samples = Lane("samples", places=16, threads=2)
-        self.conversions = Lane("imports and exports of models", places=8, threads=1)
-        self.probes = Lane("readiness checks", places=64, threads=2)
+        self.submits = ConcurrencyLimiter("submissions", capacity=1024, threads=4)
+        self.dry_runs = ConcurrencyLimiter("dry runs", capacity=16, threads=2)
+        self.uploads = ConcurrencyLimiter("uploads", capacity=32, threads=2)
+        self.listings = ConcurrencyLimiter("listings of folders", capacity=64, threads=2)
+        self.downloads = ConcurrencyLimiter("downloads", capacity=32, threads=2)
+        self.samples = ConcurrencyLimiter("samples", capacity=16, threads=2)
+        self.conversions = ConcurrencyLimiter(
+            "imports and exports of models", capacity=8, threads=1
+        )
+        self.probes = ConcurrencyLimiter("readiness checks", capacity=64, threads=2)
 
 
 class _ClientMonitor(Monitor):
@@ -63,7 +65,7 @@ class _ClientMonitor(Monitor):
 
 
 @contextmanager
-def watching_client(request: Request) -> Iterator[Progress]:
+def watching_disconnect(request: Request) -> Iterator[Progress]:
     """Gives a progress, for any thread, that stops once the client has left. Drains the body."""
 
     async def wait() -> None:

@@ -50,7 +50,7 @@ class Exit(IntEnum):
     BROKEN_PIPE = 141
 
 
-MEANINGS = {
+_EXIT_MEANINGS = {
     Exit.OK: "done",
     Exit.REFUSED: "the job, the data or the request was refused",
     Exit.USAGE: "the command line or a setting is wrong, or names a file that cannot be used",
@@ -95,7 +95,8 @@ def build_parser() -> ArgumentParser:
     parser = _Parser(
         prog="cotea",
         description="One image model for your labelled domain and a new, unlabelled one.",
-        epilog="exit statuses:\n" + "\n".join(f"  {n:<5}{text}" for n, text in MEANINGS.items()),
+        epilog="exit statuses:\n"
+        + "\n".join(f"  {n:<5}{text}" for n, text in _EXIT_MEANINGS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")

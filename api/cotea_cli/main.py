@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _without_collecting() -> Iterator[None]:
-    """Imports leave no garbage, and looking for some would take a fifth of a short command."""
+    """Pauses garbage collection during imports, where it would take a fifth of a short command."""
     gc.disable()
     try:
         yield

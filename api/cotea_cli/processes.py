@@ -34,7 +34,7 @@ class Child:
 
 
 def stop_with_stdin() -> None:
-    """In the child: its input ends when the parent does, even by SIGKILL."""
+    """Stops this child process when its input ends, as it does when its parent dies."""
 
     def watch() -> None:
         while os.read(sys.stdin.fileno(), 1024):

@@ -38,7 +38,7 @@ class Call:
         raise CoteaError("job_not_found", f"The server has no job{state}. See `cotea submit`.")
 
     def model(self, name: str | None) -> str:
-        """An id or an alias, for a name that may also be a job's."""
+        """The id or alias of the model that `name` stands for, which may also be a job's id."""
         if name is None or kind_of(name) != "job":
             return DEFAULT_ALIAS if name is None else name
         job = self.client.job(name)
@@ -47,7 +47,7 @@ class Call:
         return job.model
 
     def listed(self, fetch: Callable[..., Page[Item]]) -> list[Item]:
-        """Up to `--limit` items, which it prints if JSON is wanted."""
+        """Fetches up to `--limit` items, and prints them if JSON is wanted."""
         items: list[Item] = []
         for page in pages(fetch, self.options.limit):
             items += page.items

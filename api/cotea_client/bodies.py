@@ -13,12 +13,13 @@ from cotea_core.data.files.access import NOT_TEXT
 from cotea_core.errors import CoteaError
 
 _CHUNK_BYTES = 2**20
+_END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 class Body(Protocol):
     size: int
     fingerprint: str
-    """Changes when any of its files does."""
+    """A hash that changes when any of the body's files does."""
 
     def __iter__(self) -> Iterator[bytes]: ...
 
@@ -84,9 +85,6 @@ class TarBody:
                     pending.clear()
             pending += bytes(_padding(member.size))
         yield bytes(pending) + _END
-
-
-_END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 def _padding(size: int) -> int:

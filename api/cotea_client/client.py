@@ -1,4 +1,4 @@
-"""A method per route."""
+"""The client, which has a method for each of the API's routes."""
 
 import math
 import os
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from cotea_client import following
 from cotea_client.bodies import Body, FileBody, TarBody
-from cotea_client.connection import PATIENT, Connection, OnProgress, json_body
+from cotea_client.connection import NO_TIMEOUT, Connection, OnProgress, json_body
 from cotea_client.files import files_under
 from cotea_client.following import Event
 from cotea_client.predicting import Image, PredictionStream, none_readable
@@ -45,7 +45,7 @@ Job: TypeAlias = "JobSpec | Mapping[str, Any]"
 
 
 class Client:
-    """Methods that take a `file` stream to it, and leave it either whole or untouched."""
+    """A connection to a server. A download leaves its `file` either whole or untouched."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class Client:
     def upload(
         self, data: Path | str | Body, name: str | None = None, progress: OnProgress | None = None
     ) -> DatasetView:
-        """Takes a zip, a tar, or a folder, which is packed as it is sent."""
+        """Uploads a zip, a tar, or a folder, which is packed as it is sent."""
         body = _body_of(data) if isinstance(data, Path | str) else data
         return self._connection.upload(DatasetView, "datasets", body, progress, name=name)
 
@@ -111,23 +111,25 @@ class Client:
     def files(
         self, path: str | None = None, dataset: str | None = None, limit: int = 50, offset: int = 0
     ) -> Page[FileView]:
-        """A folder of the data root, or of an upload."""
+        """Lists a folder of the data root, or of an upload."""
         query = {"path": path, "dataset": dataset, "limit": limit, "offset": offset}
         return self._call(Page[FileView], "GET", "files", query=query)
 
     # Jobs
 
     def validate(self, job: Job) -> Validation:
-        return self._call(Validation, "POST", "jobs", "validate", timeout=PATIENT, **json_body(job))
+        return self._call(
+            Validation, "POST", "jobs", "validate", timeout=NO_TIMEOUT, **json_body(job)
+        )
 
     def submit(self, job: Job, idempotency_key: str | None = None) -> JobView:
-        """With a key, a call that got no answer can be repeated without making a second job."""
+        """Queues a job. With a key, a call that got no answer can be repeated safely."""
         headers = {}
         if idempotency_key is not None:
             if not idempotency_key.isprintable():
                 raise CoteaError("invalid_name", "An idempotency key must be one line of text.")
             headers["Idempotency-Key"] = idempotency_key.strip().encode()
-        return self._call(JobView, "POST", "jobs", timeout=PATIENT, **json_body(job, headers))
+        return self._call(JobView, "POST", "jobs", timeout=NO_TIMEOUT, **json_body(job, headers))
 
     def job(self, job_id: str) -> JobView:
         return self._call(JobView, "GET", "jobs", job_id)
@@ -139,15 +141,15 @@ class Client:
         return self._call(Page[JobView], "GET", "jobs", query=query)
 
     def watch(self, job_id: str, interval: float = 0.5) -> Iterator[JobView]:
-        """The job, again and again, until it has ended."""
+        """Polls the job, and yields each state of it until it has ended."""
         return following.poll(lambda: self.job(job_id), interval, self._connection.patience)
 
     def wait(self, job_id: str, timeout: float = math.inf) -> JobView:
-        """The job once it has ended, in whichever way. Raises TimeoutError."""
+        """Waits for the job to end, in whichever way, and returns it. Raises TimeoutError."""
         return following.last_of(self.watch(job_id), timeout)
 
     def events(self, job_id: str, after: str | None = None) -> Iterator[Event[JobView]]:
-        """Its log, losses and states, from the start until it has ended. A break loses none."""
+        """Yields the job's log, losses and states until it ends. A reconnection loses none."""
         return following.events(self._connection, JobView, ("jobs", job_id, "events"), after)
 
     def spec(self, job_id: str) -> "JobSpec":
@@ -165,7 +167,7 @@ class Client:
     def download_report(
         self, job_id: str, file: Path | str, progress: OnProgress | None = None
     ) -> Path:
-        """As one HTML page."""
+        """Saves the job's report as one HTML page."""
         return self._download(file, progress, "jobs", job_id, "report.html")
 
     def download_sample(
@@ -176,7 +178,7 @@ class Client:
         seed: int = 0,
         progress: OnProgress | None = None,
     ) -> Path:
-        """A zip of random target images to label."""
+        """Saves a zip of random target images to label."""
         return self._download(file, progress, "jobs", job_id, "sample", images=images, seed=seed)
 
     def retry(self, job_id: str) -> JobView:
@@ -195,7 +197,7 @@ class Client:
     ) -> EvaluationView:
         """Queues predicting a whole manifest, and scoring whatever part of it has labels."""
         request = json_body({"model": model, "data": data})
-        return self._call(EvaluationView, "POST", "evaluations", timeout=PATIENT, **request)
+        return self._call(EvaluationView, "POST", "evaluations", timeout=NO_TIMEOUT, **request)
 
     def evaluation(self, evaluation_id: str) -> EvaluationDetail:
         return self._call(EvaluationDetail, "GET", "evaluations", evaluation_id)
@@ -240,7 +242,7 @@ class Client:
         format: Literal["csv", "jsonl"] | None = None,
         progress: OnProgress | None = None,
     ) -> Path:
-        """As CSV, unless `format` or the file's extension says JSON Lines."""
+        """Saves the predictions as CSV, unless `format` or the file's suffix says JSON Lines."""
         is_json = Path(file).suffix.lower() in (".jsonl", ".ndjson")
         path = ("evaluations", evaluation_id, "predictions")
         return self._download(file, progress, *path, format=format or ("csv", "jsonl")[is_json])
@@ -248,7 +250,7 @@ class Client:
     def download_masks(
         self, evaluation_id: str, file: Path | str, progress: OnProgress | None = None
     ) -> Path:
-        """As a zip."""
+        """Saves the evaluation's predicted masks as a zip."""
         return self._download(file, progress, "evaluations", evaluation_id, "masks")
 
     def retry_evaluation(self, evaluation_id: str) -> EvaluationView:
@@ -265,7 +267,7 @@ class Client:
     def predict(
         self, *images: Image, model: str = DEFAULT_ALIAS, overlay: bool = False
     ) -> Predictions:
-        """Takes files' paths or their contents. Raises if none of them can be read."""
+        """Predicts images, given as paths or bytes. Raises if none of them can be read."""
         stream = self.predict_each(images, model, overlay)
         results = list(stream)
         failures = [result for result in results if isinstance(result, Failure)]
@@ -276,7 +278,7 @@ class Client:
     def predict_each(
         self, images: Iterable[Image], model: str = DEFAULT_ALIAS, overlay: bool = False
     ) -> PredictionStream:
-        """For more images than memory holds. An unreadable one gives a `Failure`."""
+        """Streams predictions, for any number of images. An unreadable one gives a `Failure`."""
         return PredictionStream(self._connection, images, model, overlay)
 
     def model(self, model: str = DEFAULT_ALIAS) -> ModelView:
@@ -289,7 +291,7 @@ class Client:
     def download_bundle(
         self, model: str, file: Path | str, progress: OnProgress | None = None
     ) -> Path:
-        """As a zip, which `Predictor` opens and `import_model` takes."""
+        """Saves the model as a zip, which `Predictor` opens and `import_model` takes."""
         return self._download(file, progress, "models", model, "bundle")
 
     def download_onnx(
@@ -300,7 +302,7 @@ class Client:
     def import_model(
         self, bundle: Path | str, name: str | None = None, progress: OnProgress | None = None
     ) -> ModelView:
-        """Takes a bundle's zip or its folder."""
+        """Adds a model to the server, from a bundle's zip or folder."""
         if not Path(bundle).is_dir():
             body = FileBody(bundle)
             return self._connection.upload(ModelView, "models", body, progress, name=name)
@@ -309,7 +311,7 @@ class Client:
             return self.import_model(packed, name, progress)
 
     def delete_model(self, model: str, *, force: bool = False) -> None:
-        """A model that an alias could be rolled back to needs `force`."""
+        """Deletes a model. One that an alias could be rolled back to needs `force`."""
         self._send("DELETE", "models", model, query={"force": force})
 
     def aliases(self, limit: int = 50, offset: int = 0) -> Page[AliasView]:
@@ -319,7 +321,7 @@ class Client:
     def set_alias(
         self, name: str, model: str, *, expected: str | None = None, force: bool = False
     ) -> AliasView:
-        """A rejected model needs `force`.
+        """Points an alias to a model. A rejected model needs `force`.
 
         `expected` is the id of the model that the alias must point to now, or "none" if it must
         not exist yet.
@@ -330,7 +332,7 @@ class Client:
     def roll_back_alias(
         self, name: str, *, expected: str | None = None, force: bool = False
     ) -> AliasView:
-        """Points it to its previous model, on the same terms as `set_alias`."""
+        """Points an alias to its previous model, on the same terms as `set_alias`."""
         request = json_body({"expected": expected, "force": force})
         return self._call(AliasView, "POST", "aliases", name, "rollback", **request)
 

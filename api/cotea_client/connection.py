@@ -17,12 +17,12 @@ from cotea_client.files import whole_file
 from cotea_core.errors import CoteaError
 from cotea_jobs.schemas.bodies import ErrorView, Failure
 
-Answer = TypeVar("Answer", bound=BaseModel)
+Reply = TypeVar("Answer", bound=BaseModel)
 OnProgress = Callable[[int, int | None], None]
-"""Takes the bytes moved so far, and how many there are if that is known."""
+"""A callback that takes the bytes moved so far, and their total if that is known."""
 
 # For calls that last as long as the data is large.
-PATIENT = httpx.Timeout(None, connect=30)
+NO_TIMEOUT = httpx.Timeout(None, connect=30)
 
 
 class ServerError(CoteaError):
@@ -54,12 +54,12 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def call(self, answer: type[Answer], method: str, *path: str, **options: Any) -> Answer:
-        return self.parse(answer, self.send(method, *path, **options).content)
+    def call(self, schema: type[Reply], method: str, *path: str, **options: Any) -> Reply:
+        return self.parse(schema, self.send(method, *path, **options).content)
 
-    def parse(self, answer: type[Answer], content: bytes | str) -> Answer:
+    def parse(self, schema: type[Reply], content: bytes | str) -> Reply:
         try:
-            return answer.model_validate_json(content)
+            return schema.model_validate_json(content)
         except ValidationError as error:
             raise self._unexpected(200) from error
 
@@ -69,19 +69,25 @@ class Connection:
         return response
 
     def upload(
-        self, answer: type[Answer], path: str, body: Body, progress: OnProgress | None, **query: Any
-    ) -> Answer:
+        self, schema: type[Reply], path: str, body: Body, progress: OnProgress | None, **query: Any
+    ) -> Reply:
         headers = {"Content-Length": str(body.size), "Content-Type": "application/octet-stream"}
         content = _Counted(body, progress) if progress else body
         return self.call(
-            answer, "POST", path, query=query, content=content, headers=headers, timeout=PATIENT
+            schema,
+            "POST",
+            path,
+            query=query,
+            content=content,
+            headers=headers,
+            timeout=NO_TIMEOUT,
         )
 
     def download(
         self, file: Path | str, progress: OnProgress | None, *path: str, **query: Any
     ) -> Path:
         with (
-            self.stream("GET", *path, query=query, timeout=PATIENT) as response,
+            self.stream("GET", *path, query=query, timeout=NO_TIMEOUT) as response,
             whole_file(Path(file)) as draft,
             draft.open("wb") as output,
         ):
@@ -96,7 +102,7 @@ class Connection:
     def stream(
         self, method: str, *path: str, query: Mapping[str, Any] | None = None, **options: Any
     ) -> Iterator[httpx.Response]:
-        """A successful answer, not read yet. A 429 changed nothing, so any call may be repeated."""
+        """Opens a successful response, unread. It retries on 429, which changes nothing."""
         params = {name: value for name, value in (query or {}).items() if value is not None}
         url, deadline = "/".join(map(_segment, path)), time.monotonic() + self.patience
         try:

@@ -36,7 +36,7 @@ def whole_file(file: Path) -> Iterator[Path]:
 
 
 def files_under(folder: str, trail: tuple[str, ...] = ()) -> Iterator[str]:
-    """By name, through links, and without hidden files. Broken links are among them."""
+    """Yields a folder's files by name, through links, with broken links but no hidden files."""
     real = os.path.realpath(folder)
     if real in trail:
         return

@@ -21,7 +21,7 @@ _STREAM_TIMEOUT = httpx.Timeout(60)
 
 class Event(NamedTuple, Generic[Run]):
     id: str | None
-    """Given as `after`, it resumes the events behind this one."""
+    """The event's id. Passed as `after`, it resumes the stream behind this event."""
     data: LogEntryView | LossPoint | Run
 
 
@@ -31,7 +31,7 @@ def poll(fetch: Callable[[], Run], interval: float, patience: float) -> Iterator
         try:
             run = fetch()
         except ServerError as error:
-            outage.sit_out(error)
+            outage.wait_or_raise(error)
             continue
         outage.end()
         yield run
@@ -63,7 +63,7 @@ def events(
             message = f"{connection.url} closed the stream of events before its end."
             raise ServerError(None, ErrorView(code="unreachable", message=message))
         except ServerError as error:
-            outage.sit_out(error)
+            outage.wait_or_raise(error)
 
 
 def _one_stream(
@@ -88,7 +88,7 @@ class _Outage:
     def end(self) -> None:
         self._deadline = None
 
-    def sit_out(self, error: ServerError) -> None:
+    def wait_or_raise(self, error: ServerError) -> None:
         if self._deadline is None:
             self._deadline = time.monotonic() + self._patience
         if not error.is_temporary or time.monotonic() >= self._deadline:

@@ -29,7 +29,7 @@ class PredictionStream:
         self._connection, self._images, self._overlay = connection, images, overlay
         self._is_pinned = False
         self.model = model
-        """Its id, from the first answer on: moving an alias midway changes nothing."""
+        """The model's name, and from the first answer on its id, so a moved alias does no harm."""
 
     def __iter__(self) -> Iterator[Result]:
         pending: deque[Future[list[Result]]] = deque()

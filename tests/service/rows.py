@@ -4,11 +4,11 @@ from cotea_core.spec import JobSpec
 from cotea_jobs.db.heartbeats import report_alive
 from cotea_jobs.resources.jobs import JOBS, create_job
 from cotea_jobs.scheduling.transitions import Transitions
-from cotea_jobs.schemas.assignment import Result
+from cotea_jobs.schemas.assignment import RunResult
 from cotea_jobs.schemas.bodies import ModelInfo
 from tests.service.stack import CLASSES, QUICK_JOB
 
-EXPORT = Result(
+EXPORT = RunResult(
     {"metric": "accuracy"},
     {"metric": "accuracy"},
     ModelInfo(task="classification", classes=CLASSES, backbone="resnet18", input_size=(32, 32)),
@@ -58,5 +58,5 @@ def finish_all(backend, result=EXPORT):
 def succeeded_job(backend, **headline):
     job_id = submit(backend)
     model = ModelInfo.model_validate(dict(EXPORT.model) | headline)
-    finish_all(backend, Result(EXPORT.report, EXPORT.summary | headline, model))
+    finish_all(backend, RunResult(EXPORT.report, EXPORT.summary | headline, model))
     return view(backend, job_id)

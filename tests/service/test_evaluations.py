@@ -16,7 +16,7 @@ from cotea_core.scoring.prediction_files import as_text
 from cotea_core.scoring.sample import write_sample
 from cotea_core.spec import JobSpec
 from cotea_jobs.resources.garbage import collect_garbage
-from cotea_jobs.schemas.assignment import Result
+from cotea_jobs.schemas.assignment import RunResult
 from cotea_jobs.schemas.bodies import Device
 from tests.service.calls import PNG, files_under, refusal, zipped
 from tests.service.rows import (
@@ -241,7 +241,7 @@ def test_an_evaluation_is_no_job_holds_its_model_and_leaves_nothing(serve, backe
     attempt = transitions.claim("test", Device.CPU).attempt
     for each in (cancelled, attempt):
         store_output(backend, each)
-        transitions.succeed(each, Result({}, {"score": each.token}))
+        transitions.succeed(each, RunResult({}, {"score": each.token}))
         transitions.discard_leftovers(each)
     assert http.delete(f"/models/{job.model}").status_code == 204
     assert http.get(f"/evaluations?model={job.model}").json()["total"] == 1

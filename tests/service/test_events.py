@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from cotea_api import events
-from cotea_jobs.schemas.assignment import Progress
+from cotea_jobs.schemas.assignment import ProgressUpdate
 from tests.service.calls import refusal
 from tests.service.rows import finish_all, submit, transitions_of
 from tests.service.servers import eventually
@@ -31,7 +31,7 @@ def replay(http, job_id, last_id=0):
 def test_a_replay_has_the_log_and_bounded_curves_and_resumes_anywhere(backend, serve, monkeypatch):
     monkeypatch.setattr(events, "_ENTRIES_PER_POLL", 50)
     job_id, transitions = submit(backend), transitions_of(backend)
-    steps = [Progress(step / 1000, None, {"task": 1 / step}) for step in range(1, 1001)]
+    steps = [ProgressUpdate(step / 1000, None, {"task": 1 / step}) for step in range(1, 1001)]
     crashed = transitions.claim("test").attempt
     transitions.renew(crashed, *steps[:600])
     transitions.crash(crashed, "it was killed")

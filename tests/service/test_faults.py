@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from cotea_client import ServerError
-from cotea_jobs.db.tables import Stage
+from cotea_jobs.db.tables import StageRow
 from tests.service.servers import eventually
 from tests.service.stack import (
     ENDLESS_JOB,
@@ -28,7 +28,7 @@ def events(stack, job_id, event):
 def wait_for_checkpoint(stack, job_id, name):
     def is_recorded():
         with stack.session() as session:
-            return session.get(Stage, (job_id, name)).checkpoint_key
+            return session.get(StageRow, (job_id, name)).checkpoint_key
 
     eventually(is_recorded)
 

@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from cotea_jobs.process.logs import LogFormatter
-from cotea_jobs.schemas.assignment import Progress
+from cotea_jobs.schemas.assignment import ProgressUpdate
 from cotea_jobs.schemas.bodies import Device, ErrorView
 from cotea_jobs.settings import Settings
 from cotea_worker.stage_main import outcome_of
@@ -55,7 +55,7 @@ def test_a_retry_keeps_finished_stages_and_the_log_tells_the_story(serve, backen
     transitions.succeed(transitions.claim("host").attempt)
     attempt = transitions.claim("host").attempt
     for fraction in [0.51, 0.52]:
-        transitions.renew(attempt, Progress(fraction, losses={"task": 0.25}))
+        transitions.renew(attempt, ProgressUpdate(fraction, losses={"task": 0.25}))
     transitions.record_checkpoint(attempt)
     transitions.fail(attempt, ErrorView(code="disk_full", message="Full: \0."))
 

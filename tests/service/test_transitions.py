@@ -10,12 +10,12 @@ from sqlalchemy.orm import Session
 
 from cotea_jobs.db.database import OUTAGES
 from cotea_jobs.db.heartbeats import Pool
-from cotea_jobs.db.tables import Stage
+from cotea_jobs.db.tables import StageRow
 from cotea_jobs.queue import queue_of
 from cotea_jobs.resources.garbage import collect_garbage
 from cotea_jobs.resources.jobs import JOBS
 from cotea_jobs.scheduling.reconciler import Reconciler
-from cotea_jobs.schemas.assignment import Progress
+from cotea_jobs.schemas.assignment import ProgressUpdate
 from cotea_jobs.schemas.bodies import Device, ErrorView
 from cotea_worker.supervisor import abandoned_attempts, scratch_folder
 from tests.service.rows import (
@@ -37,7 +37,7 @@ LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
 
 def set_on_stages(backend, status, **values):
     with backend.database.write() as session:
-        session.execute(update(Stage).where(Stage.status == status).values(**values))
+        session.execute(update(StageRow).where(StageRow.status == status).values(**values))
 
 
 def claim_teachers(backend):
@@ -111,7 +111,7 @@ def test_an_attempt_that_lost_its_lease_changes_nothing(backend):
     before = view(backend, job_id)
 
     store_output(backend, stale)
-    assert not transitions.renew(stale, Progress(0.9))
+    assert not transitions.renew(stale, ProgressUpdate(0.9))
     transitions.record_checkpoint(stale)
     transitions.succeed(stale, EXPORT)
     transitions.fail(stale, ErrorView(code="bad_data", message="Stale."))

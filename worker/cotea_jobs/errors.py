@@ -10,11 +10,6 @@ _SQLITE_DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 _POSTGRES_DISK_FULL = "53100"
 
 
-def printable(text: str) -> str:
-    """Escapes whatever could start a new line or command a terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 class NotFound(CoteaError):
     pass
 
@@ -34,11 +29,11 @@ class ArtifactMissing(CoteaError):
 
 
 class StoreUnavailable(Exception):
-    """It may pass. Its text can name servers, so it is for the operator's log alone."""
+    """An outage of the store, which may pass. Its text can name servers, so it is only logged."""
 
 
 class StoreRefused(StoreUnavailable):
-    """It lasts until the operator acts. `reason` names the cause and the remedy, for any user.
+    """A refusal that lasts until the operator acts. `reason` tells users the cause and remedy.
 
     It is no `CoteaError`, which would be blamed on the one file that was being read.
     """
@@ -51,6 +46,11 @@ class StoreRefused(StoreUnavailable):
 def unknown_dataset(dataset_id: str) -> NotFound:
     message = f"No upload has the id {dataset_id!r}. GET /datasets lists them."
     return NotFound("dataset_not_found", message)
+
+
+def printable(text: str) -> str:
+    """Escapes whatever could start a new line or command a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -24,12 +24,12 @@ log = logging.getLogger(__name__)
 
 
 def queue_of(pool: Pool) -> str:
-    """Each pool has its own, so that no worker uses up a message that it cannot act on."""
+    """The pool's own queue, so that no worker uses up a message that it cannot act on."""
     return f"cotea.{pool.device}.{hashlib.sha256(str(pool.data_root).encode()).hexdigest()[:16]}"
 
 
 def _verified(url: str) -> str:
-    """Kombu checks no certificate unless the URL asks it to. The URL's own options still win."""
+    """The URL with certificate checks, which Kombu omits by default. Its own options still win."""
     address, _, query = url.partition("?")
     checks = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
     return f"{address}?{urlencode(checks | dict(parse_qsl(query)))}"
@@ -92,7 +92,7 @@ class Queue:
             yield connection.default_channel
 
     def wake(self, pool: Pool) -> bool:
-        """Asks one of its workers to look for ready stages. False if the broker is down."""
+        """Asks one of the pool's workers to look for ready stages. False if the broker is down."""
         try:
             self.celery.send_task(WAKE_TASK, queue=queue_of(pool), ignore_result=True)
         except Exception as error:  # Each transport raises its own kinds.

@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from cotea_core.schemas.limits import MAX_ARCHIVE_BYTES
 
+HOME_FOLDERS = ("artifacts", "cache", "copies", "scratch", "tmp")
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 _S3_PLACE = re.compile(r"s3://[A-Za-z0-9][\w.-]*(/(?!\.\.?(/|$))[^/*?\x00-\x1f]+)*/?")
 
@@ -21,18 +22,18 @@ class Settings(BaseSettings):
     home: Folder = Path("~/.cotea")
     data_root: Folder = Field(default_factory=lambda fields: fields["home"] / "data")
     data_root_id: str | None = None
-    """What tells this data root from others, where its path does not. None is the path."""
+    """A name that tells this data root from others. None means its path."""
     database_url: SecretStr | None = None
-    """None is a SQLite file in the home."""
+    """The database's URL. None means a SQLite file in the home."""
     broker_url: SecretStr | None = None
-    """None is another SQLite file in the home."""
+    """The broker's URL. None means another SQLite file in the home."""
     artifact_store: str | None = None
-    """A folder, or `s3://BUCKET/PREFIX`. None is a folder in the home."""
+    """Where artifacts are kept: a folder, or `s3://BUCKET/PREFIX`. None means in the home."""
     s3_prefixes: Annotated[tuple[str, ...], NoDecode] = ()
     """The only remote places that jobs may read. Each ends in a slash."""
     copies_size: ByteSize = ByteSize(20 * 2**30)
     log_format: Literal["json", "text"] | None = None
-    """None is text on a terminal, and JSON elsewhere."""
+    """The log's format. None means text on a terminal, and JSON elsewhere."""
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65535)
@@ -43,10 +44,10 @@ class Settings(BaseSettings):
     max_pending_predictions: int = Field(128, ge=1)
     max_loaded_models: int = Field(4, ge=1)
     serving_device: Literal["cpu", "cuda"] = "cpu"
-    """The CPU by default, so that served models take no memory from the GPU that trains."""
+    """Where /predict computes. The default leaves the GPU's memory to training."""
 
     slots: int | None = Field(None, ge=1)
-    """None is one per GPU, or else one."""
+    """How many stages a worker runs at once. None means one per GPU, or else one."""
     niceness: int = Field(5, ge=0, le=19)
     cache_size: ByteSize = ByteSize(20 * 2**30)
     checkpoint_seconds: float = Field(60, gt=0)
@@ -82,7 +83,7 @@ class Settings(BaseSettings):
 
 
 def _s3_place(place: str) -> str:
-    """With a last slash, or allowing `s3://data` would allow `s3://database` too."""
+    """The S3 prefix with a final slash, without which `s3://data` would allow `s3://database`."""
     if not _S3_PLACE.fullmatch(place):
         raise ValueError("Write it as s3://BUCKET or s3://BUCKET/FOLDER, with no wildcards")
     return place.removesuffix("/") + "/"

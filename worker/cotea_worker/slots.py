@@ -17,12 +17,12 @@ VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 @dataclass(frozen=True)
 class Slot:
     gpu: str | None
-    """As `CUDA_VISIBLE_DEVICES` names it."""
+    """The slot's GPU, as `CUDA_VISIBLE_DEVICES` names it."""
     threads: int
 
 
 def plan_slots(count: int | None, gpus: list[str]) -> list[Slot]:
-    """By default one per GPU, or a single one. More than that share the GPUs in turn."""
+    """Plans `count` slots, by default one per GPU or else one. They share the GPUs in turn."""
     count = count or len(gpus) or 1
     threads = max(1, available_cores() // count)
     return [Slot(gpus[index % len(gpus)] if gpus else None, threads) for index in range(count)]
@@ -51,7 +51,7 @@ def find_gpus() -> list[str]:
 
 
 def _uuids(index: int) -> Iterator[str]:
-    """Of the GPU, or of its parts if it is partitioned. Unlike numbers, CUDA reads them alike."""
+    """The UUID of the GPU, or those of its MIG parts. CUDA may number GPUs unlike NVML."""
     handle, is_partitioned = None, False
     with suppress(pynvml.NVMLError):  # It is out of this container's reach, or too old for MIG.
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)

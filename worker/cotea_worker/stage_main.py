@@ -19,7 +19,7 @@ from cotea_core.progress import Eta, Monitor, Stopped
 from cotea_core.stages import StageContext
 from cotea_jobs.errors import ArtifactMissing, StoreRefused, StoreUnavailable, is_disk_full
 from cotea_jobs.process.logs import start_logging
-from cotea_jobs.schemas.assignment import Assignment, Attempt, Progress, Result
+from cotea_jobs.schemas.assignment import Assignment, Attempt, ProgressUpdate, RunResult
 from cotea_jobs.schemas.bodies import ErrorView
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.artifacts import ArtifactStore, open_store
@@ -35,13 +35,13 @@ class CheckpointStored:
 
 
 @dataclass(frozen=True)
-class FellBack:
+class FellBackToCpu:
     """The slot's GPU has stopped working, so the stage runs on the CPU."""
 
 
 @dataclass(frozen=True)
 class Succeeded:
-    result: Result | None
+    result: RunResult | None
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ class Interrupted:
 @dataclass(frozen=True)
 class Crashed:
     cause: str
-    """Shown to users, so it holds no path and no exception's text."""
+    """Why the stage crashed. Users see it, so it holds no path and no exception's text."""
 
 
 Outcome = Succeeded | Failed | Interrupted | Crashed
-Message = Progress | CheckpointStored | FellBack | Outcome
+Message = ProgressUpdate | CheckpointStored | FellBackToCpu | Outcome
 
 
 def outcome_of(error: Exception, culprit: str) -> Failed | Crashed:
@@ -85,13 +85,13 @@ class _PipeMonitor(Monitor):
 
     def device_chosen(self, device: str) -> None:
         if device == "cpu" and os.environ[VISIBLE_GPUS]:
-            self._pipe.send(FellBack())
+            self._pipe.send(FellBackToCpu())
 
     def progress(self, fraction: float, losses: Mapping[str, float]) -> None:
         # JSON has no NaN.
         finite = {name: float(value) for name, value in losses.items() if math.isfinite(value)}
         self._pipe.send(
-            Progress(fraction, self._eta.seconds_left(time.monotonic(), fraction), finite)
+            ProgressUpdate(fraction, self._eta.seconds_left(time.monotonic(), fraction), finite)
         )
 
     def checkpoint_saved(self, file: Path) -> None:
@@ -156,7 +156,7 @@ def _run(
     scratch: Path,
     store: ArtifactStore,
     monitor: Monitor,
-) -> Result | None:
+) -> RunResult | None:
     # The worker imports this module too, and must stay free of torch.
     from cotea_worker.work import do_work
 

@@ -27,14 +27,14 @@ def start_fork_server() -> None:
 
 
 def wait_for_fork_server() -> None:
-    """Call before a claim: no lease is renewed while a process is being started."""
+    """Waits until processes start at once. Call it before a claim, or the lease may lapse."""
     probe = forking.CONTEXT.Process()
     probe.start()
     probe.join()
 
 
 def usable_gpus(gpus: list[str], settings: Settings) -> list[str]:
-    """Those that run a kernel. Each is tried in a process of its own, which may crash or hang."""
+    """The GPUs that run a kernel. Each is tried in its own process, which may crash or hang."""
     usable = []
     for gpu in gpus:
         start_fork_server()

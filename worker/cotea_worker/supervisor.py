@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cotea_jobs.db.database import OUTAGES
 from cotea_jobs.scheduling.transitions import Transitions
-from cotea_jobs.schemas.assignment import Assignment, Attempt, Progress
+from cotea_jobs.schemas.assignment import Assignment, Attempt, ProgressUpdate
 from cotea_jobs.settings import Settings
 from cotea_jobs.storage.disk import if_free, temporary_folder
 from cotea_worker.slots import Slot
@@ -18,7 +18,7 @@ from cotea_worker.stage_main import (
     CheckpointStored,
     Crashed,
     Failed,
-    FellBack,
+    FellBackToCpu,
     Interrupted,
     Outcome,
     Succeeded,
@@ -30,28 +30,6 @@ from cotea_worker.stage_process import StageProcess
 _TICK_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
-
-
-@contextmanager
-def scratch_folder(home: Path, attempt: Attempt) -> Iterator[Path]:
-    folder = home / "scratch" / str(attempt)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with temporary_folder(home) as held:
-        held.rename(folder)  # Named only once it is held, or it would look abandoned for a moment.
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def abandoned_attempts(home: Path) -> Iterator[Attempt]:
-    """Those whose worker died. Each one's folder is removed once the caller has dealt with it."""
-    for folder in home.glob("scratch/*_*.*.*"):
-        with if_free(folder) as is_abandoned:
-            if is_abandoned:
-                job_id, stage, token = folder.name.split(".")
-                yield Attempt(job_id, stage, int(token))
-                shutil.rmtree(folder, ignore_errors=True)
 
 
 class Supervisor:
@@ -67,7 +45,7 @@ class Supervisor:
         self._settings, self._slot = settings, slot
         self._transitions = transitions
         self._stopping = stopping
-        self._unrecorded: list[Progress] = []
+        self._unrecorded: list[ProgressUpdate] = []
         self._has_new_checkpoint = False
         self._unrenewed_since: float | None = None
 
@@ -88,7 +66,7 @@ class Supervisor:
         if isinstance(outcome, Crashed) and self._stopping.is_set():
             outcome = Interrupted()
         log.info("Process ended: %s", type(outcome).__name__.lower(), extra=about)
-        self._record_patiently(outcome)
+        self._record_with_retries(outcome)
 
     def _watch(self, process: StageProcess) -> Outcome:
         last_heard = next_tick = time.monotonic()
@@ -100,13 +78,13 @@ class Supervisor:
                 return message
             if message is not None:
                 last_heard = now
-            if isinstance(message, Progress):
+            if isinstance(message, ProgressUpdate):
                 self._unrecorded.append(message)
             elif isinstance(message, CheckpointStored):
                 self._has_new_checkpoint = True
-            elif isinstance(message, FellBack):
+            elif isinstance(message, FellBackToCpu):
                 with suppress(*OUTAGES):
-                    self._transitions.note_fall_back(self._attempt)
+                    self._transitions.log_cpu_fallback(self._attempt)
             if now < next_tick:
                 continue
 
@@ -122,7 +100,7 @@ class Supervisor:
             next_tick = time.monotonic() + _TICK_SECONDS
 
     def _keep_claim(self) -> bool:
-        """False once the job is cancelled, or the stage is or may soon be another worker's."""
+        """Renews the lease. False once the job is cancelled, or another worker may take over."""
         started = time.monotonic()
         try:
             is_held = self._renew()
@@ -140,8 +118,8 @@ class Supervisor:
         self._unrecorded.clear()
         return is_held
 
-    def _record_patiently(self, outcome: Outcome) -> None:
-        """Outlasts an outage of the database, so that finished work is not lost to it."""
+    def _record_with_retries(self, outcome: Outcome) -> None:
+        """Records the outcome, retrying through a database outage so that no work is lost."""
         while True:
             try:
                 return self._record(outcome)
@@ -161,3 +139,25 @@ class Supervisor:
             case Interrupted():
                 self._transitions.requeue(self._attempt)
         self._transitions.discard_leftovers(self._attempt)
+
+
+@contextmanager
+def scratch_folder(home: Path, attempt: Attempt) -> Iterator[Path]:
+    folder = home / "scratch" / str(attempt)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with temporary_folder(home) as held:
+        held.rename(folder)  # Named only once it is held, or it would look abandoned for a moment.
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def abandoned_attempts(home: Path) -> Iterator[Attempt]:
+    """Yields the attempts whose worker died, and removes each one's scratch folder afterwards."""
+    for folder in home.glob("scratch/*_*.*.*"):
+        with if_free(folder) as is_abandoned:
+            if is_abandoned:
+                job_id, stage, token = folder.name.split(".")
+                yield Attempt(job_id, stage, int(token))
+                shutil.rmtree(folder, ignore_errors=True)

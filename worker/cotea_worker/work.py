@@ -10,7 +10,7 @@ from cotea_core.scoring.run import score_model
 from cotea_core.spec import JobSpec
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, StageContext
 from cotea_jobs.resources.models import inspect_bundle
-from cotea_jobs.schemas.assignment import EXPORT_STAGE, SCORE_STAGE, Result
+from cotea_jobs.schemas.assignment import EXPORT_STAGE, SCORE_STAGE, RunResult
 from cotea_jobs.schemas.bodies import EvaluationSpec, Headline
 
 
@@ -20,22 +20,22 @@ def do_work(
     inputs: Mapping[str, Path],
     output: Path,
     context: StageContext,
-) -> tuple[Path, Result | None]:
-    """Gives the folder to store and, from a last stage, the result."""
+) -> tuple[Path, RunResult | None]:
+    """Runs a stage. Returns the folder to store and, from a last stage, the result."""
     if stage == SCORE_STAGE:
         return output, _evaluate(EvaluationSpec.model_validate(spec), output, context)
     run_stage(stage, JobSpec.model_validate(spec), inputs, output, context)
     return _exported(output) if stage == EXPORT_STAGE else (output, None)
 
 
-def _exported(output: Path) -> tuple[Path, Result]:
+def _exported(output: Path) -> tuple[Path, RunResult]:
     report = json.loads((output / REPORT_FILE).read_bytes())
     model = inspect_bundle(bundle := output / BUNDLE_FOLDER)
     headline = model.model_dump(mode="json", include=set(Headline.model_fields))
-    return bundle, Result(report, headline, model)
+    return bundle, RunResult(report, headline, model)
 
 
-def _evaluate(spec: EvaluationSpec, output: Path, context: StageContext) -> Result:
+def _evaluate(spec: EvaluationSpec, output: Path, context: StageContext) -> RunResult:
     bundle = context.models[spec.model]
     scoring = score_model(
         bundle, spec.data, output, context.access, context.monitor, context.threads
@@ -44,4 +44,4 @@ def _evaluate(spec: EvaluationSpec, output: Path, context: StageContext) -> Resu
     if found := scoring.measurement:
         summary |= {"metric": found.metric, "score": found.score}
         summary["interval"] = None if found.low is None else (found.low, found.high)
-    return Result(scoring.model_dump(mode="json"), summary)
+    return RunResult(scoring.model_dump(mode="json"), summary)

@@ -76,7 +76,7 @@ class Worker:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._stop)
         log.info("Worker %s has %d %s slot(s)", self._name, len(self._slots), self._device.name)
-        with Reconciler(self._backend, [self._show_life, self._recover_abandoned]).running():
+        with Reconciler(self._backend, [self._send_heartbeat, self._recover_abandoned]).running():
             try:
                 controller.start()
             finally:
@@ -108,7 +108,7 @@ class Worker:
             self._transitions.crash(attempt, "its worker died")
             self._transitions.discard_leftovers(attempt)
 
-    def _show_life(self) -> None:
+    def _send_heartbeat(self) -> None:
         if self._settings.heartbeat_file is not None:
             self._settings.heartbeat_file.touch()
         if time.monotonic() >= self._report_at:

@@ -25,21 +25,8 @@ _WRITE_ONNX = "cotea_core.inference.onnx_export:write_onnx"
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def unless_deleted(database: Database, model_id: str) -> Iterator[None]:
-    """Raises `NotFound` if the model is gone after the block, however that ended.
-
-    A missing file may cause any error, or none at all.
-    """
-    try:
-        yield
-    finally:
-        with database.read() as session:
-            locate_model(session, model_id)
-
-
 def import_bundle(backend: Backend, archive: Path, name: str | None) -> ModelView:
-    """Unpacks the archive beside itself."""
+    """Unpacks a bundle's zip beside itself, checks that it loads, and stores the model."""
     if not zipfile.is_zipfile(archive):  # No need to wait for a process to say so.
         raise invalid_bundle("It is not a zip, or it is cut short.")
     folder = archive.with_name("unpacked")
@@ -52,7 +39,7 @@ def import_bundle(backend: Backend, archive: Path, name: str | None) -> ModelVie
 
 
 def store_onnx(backend: Backend, model: Model) -> None:
-    """Unless an earlier request has."""
+    """Writes and stores the model's ONNX file, unless an earlier request has."""
     try:
         with backend.store.hold(model.onnx_key):
             return
@@ -69,6 +56,19 @@ def store_onnx(backend: Backend, model: Model) -> None:
     with backend.database.write() as session:
         if session.get(Model, model.id, with_for_update=True) is None:  # Deleted meanwhile.
             discard(session, model.onnx_key)
+
+
+@contextmanager
+def unless_deleted(database: Database, model_id: str) -> Iterator[None]:
+    """Raises `NotFound` if the model is gone after the block, however that ended.
+
+    A missing file may cause any error, or none at all.
+    """
+    try:
+        yield
+    finally:
+        with database.read() as session:
+            locate_model(session, model_id)
 
 
 def _write_onnx(bundle: Path, file: Path, niceness: int) -> None:

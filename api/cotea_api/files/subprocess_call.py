@@ -1,8 +1,8 @@
 """Work in a process of its own, so that it can neither stall the server nor crash it."""
 
-import importlib
 import os
 from multiprocessing.connection import Connection
+from pkgutil import resolve_name
 
 from cotea_core.errors import CoteaError
 from cotea_jobs.process.forking import CONTEXT, start_fork_server
@@ -38,9 +38,8 @@ def call_in_subprocess(function: str, *arguments: object, niceness: int) -> None
 
 def _call(function: str, arguments: tuple[object, ...], niceness: int, pipe: Connection) -> None:
     os.nice(niceness)
-    module, name = function.split(":")
     try:
-        getattr(importlib.import_module(module), name)(*arguments)
+        resolve_name(function)(*arguments)
     except (CoteaError, OSError) as error:
         pipe.send(error)
     else:

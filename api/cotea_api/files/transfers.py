@@ -10,9 +10,9 @@ from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
-from cotea_api.dependencies import BackendDep, LanesDep
+from cotea_api.dependencies import BackendDep, LimitersDep
 from cotea_api.errors import ApiError
-from cotea_api.limits import Lane
+from cotea_api.limits import ConcurrencyLimiter
 from cotea_jobs.backend import Backend
 from cotea_jobs.storage.disk import temporary_folder
 
@@ -29,7 +29,7 @@ def answers_with(*media_types: str) -> dict[str, Any]:
 
 @asynccontextmanager
 async def received(request: Request, home: Path) -> AsyncIterator[Path]:
-    """The body, alone in a temporary folder."""
+    """Saves the request's body as a file, alone in a temporary folder."""
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         how = "Send the archive itself as the body, not a form: curl -X POST -T FILE.zip"
         raise ApiError(415, "unsupported_media_type", how)
@@ -44,8 +44,8 @@ async def received(request: Request, home: Path) -> AsyncIterator[Path]:
 class Download:
     """Keeps what an answer is made from on this host's disk, until it has been sent."""
 
-    def __init__(self, backend: Backend, lane: Lane, held: ExitStack) -> None:
-        self._backend, self.run, self._held = backend, lane.run, held
+    def __init__(self, backend: Backend, limiter: ConcurrencyLimiter, held: ExitStack) -> None:
+        self._backend, self.run, self._held = backend, limiter.run, held
 
     def artifact(self, key: str) -> Path:
         return self._held.enter_context(self._backend.store.hold(key))
@@ -58,21 +58,21 @@ class Download:
         return self._held.enter_context(temporary_folder(self._backend.settings.home)) / "file"
 
     async def send(self, make: Callable[[], tuple[Path, str]], media_type: str) -> FileResponse:
-        """`make` may be slow. It gives the file, and the name to save it under."""
+        """Answers with the file that `make` returns, with a name to save it under."""
         file, name = await self.run(make)
         headers = {"X-Content-Type-Options": "nosniff"}
         return FileResponse(file, filename=name, media_type=media_type, headers=headers)
 
 
 @asynccontextmanager
-async def downloading(backend: Backend, lane: Lane) -> AsyncIterator[Download]:
-    with lane.admit():
+async def downloading(backend: Backend, limiter: ConcurrencyLimiter) -> AsyncIterator[Download]:
+    with limiter.admit():
         async with _closed_off_the_loop() as held:
-            yield Download(backend, lane, held)
+            yield Download(backend, limiter, held)
 
 
-async def _download(backend: BackendDep, lanes: LanesDep) -> AsyncIterator[Download]:
-    async with downloading(backend, lanes.downloads) as download:
+async def _download(backend: BackendDep, limiters: LimitersDep) -> AsyncIterator[Download]:
+    async with downloading(backend, limiters.downloads) as download:
         yield download
 
 

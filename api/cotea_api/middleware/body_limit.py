@@ -7,12 +7,12 @@ from cotea_api.errors import ApiError, error_response
 
 
 def takes_upload(path: str) -> bool:
-    """Whether its limit is that of uploads, and not that of other bodies."""
+    """Whether the route's size limit is that of uploads, and not that of other bodies."""
     return path.endswith(("/datasets", "/models"))
 
 
 class JsonBodyLimit:
-    """Starlette's limit sends a plain-text 413 of its own, past every exception handler."""
+    """Replaces the plain-text 413 that Starlette sends, past every exception handler, with JSON."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cotea_jobs.db.database import OUTAGES, Database, now
 from cotea_jobs.db.heartbeats import live_slots
-from cotea_jobs.db.tables import Garbage, Job, Kind, Stage
+from cotea_jobs.db.tables import Garbage, Job, Kind, StageRow
 from cotea_jobs.schemas.bodies import Device, Status
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
@@ -73,7 +73,7 @@ class _ServiceCollector(Collector):
                 gauges = list(_read_gauges(session))
         except OUTAGES:
             gauges = []
-        yield GaugeMetricFamily("cotea_database_up", "1 if it answers.", int(bool(gauges)))
+        yield GaugeMetricFamily("cotea_database_up", "1 if the database is up.", int(bool(gauges)))
         yield from gauges
 
 
@@ -89,23 +89,25 @@ def _read_gauges(session: Session) -> Iterator[Metric]:
         yield stored
 
     by_device = live_slots(session)
-    slots = GaugeMetricFamily("cotea_worker_slots", "Of live workers.", labels=["device"])
+    slots = GaugeMetricFamily("cotea_worker_slots", "Live workers' slots.", labels=["device"])
     for device in Device:
         slots.add_metric([device], by_device.get(device, 0))
     yield slots
 
     moment = now(session)
     ready, oldest = session.execute(
-        select(func.count(), func.min(Stage.ready_at)).where(
-            Stage.status == Status.QUEUED, Stage.ready_at <= moment
+        select(func.count(), func.min(StageRow.ready_at)).where(
+            StageRow.status == Status.QUEUED, StageRow.ready_at <= moment
         )
     ).one()
-    running = session.scalar(select(func.count()).where(Stage.status == Status.RUNNING))
+    running = session.scalar(select(func.count()).where(StageRow.status == Status.RUNNING))
+    crashes = session.scalar(select(func.sum(StageRow.failures)))
+    waited = oldest and (moment - oldest).total_seconds()
     for name, meaning, value in (
         ("stages_running", "Stages that a worker holds.", running),
         ("stages_waiting", "Stages that wait only for a slot.", ready),
-        ("longest_wait_seconds", "Among those.", oldest and (moment - oldest).total_seconds()),
-        ("stage_crashes", "Since a checkpoint.", session.scalar(select(func.sum(Stage.failures)))),
+        ("longest_wait_seconds", "The longest that a stage now waits for a slot.", waited),
+        ("stage_crashes", "Crashes since each stage's last checkpoint.", crashes),
         ("garbage", "Artifacts yet to be freed.", session.scalar(select(func.count(Garbage.id)))),
     ):
         yield GaugeMetricFamily(f"cotea_{name}", meaning, value or 0)

@@ -15,7 +15,7 @@ AliasName = Annotated[str, Path(examples=["production"])]
 def list_aliases(
     backend: BackendDep, limit: Limit = PAGE_SIZE, offset: Offset = 0
 ) -> Page[AliasView]:
-    """By name."""
+    """Lists the aliases, sorted by name."""
     with backend.database.read() as session:
         return models.list_aliases(session, limit, offset)
 

@@ -2,7 +2,7 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
-from cotea_api.dependencies import PAGE_SIZE, BackendDep, LanesDep, Limit, Name, Offset
+from cotea_api.dependencies import PAGE_SIZE, BackendDep, Limit, LimitersDep, Name, Offset
 from cotea_api.files.transfers import FILE_BODY, received
 from cotea_jobs.resources import datasets
 from cotea_jobs.resources.garbage import deleting
@@ -13,12 +13,18 @@ router = APIRouter(prefix="/datasets", tags=["datasets"])
 
 @router.post("", status_code=201, openapi_extra=FILE_BODY)
 async def upload_dataset(
-    request: Request, response: Response, backend: BackendDep, lanes: LanesDep, name: Name = None
+    request: Request,
+    response: Response,
+    backend: BackendDep,
+    limiters: LimitersDep,
+    name: Name = None,
 ) -> DatasetView:
-    """Takes a zip or a tar as the body. Jobs then name it as `{"dataset": id, "path": ...}`."""
-    with lanes.uploads.admit():
+    """Stores the body, a zip or a tar. Jobs then name it as `{"dataset": id, "path": ...}`."""
+    with limiters.uploads.admit():
         async with received(request, backend.settings.home) as archive:
-            dataset = await lanes.uploads.run(partial(datasets.add_dataset, backend, archive, name))
+            dataset = await limiters.uploads.run(
+                partial(datasets.add_dataset, backend, archive, name)
+            )
     response.headers["Location"] = f"/datasets/{dataset.id}"
     return dataset
 
@@ -27,7 +33,7 @@ async def upload_dataset(
 def list_datasets(
     backend: BackendDep, limit: Limit = PAGE_SIZE, offset: Offset = 0
 ) -> Page[DatasetView]:
-    """Newest first."""
+    """Lists the uploads, newest first."""
     with backend.database.read() as session:
         return datasets.list_datasets(session, limit, offset)
 
@@ -40,6 +46,6 @@ def get_dataset(dataset_id: str, backend: BackendDep) -> DatasetView:
 
 @router.delete("/{dataset_id}", status_code=204)
 def delete_dataset(dataset_id: str, backend: BackendDep) -> None:
-    """Refused while a queued or running job uses the upload."""
+    """Deletes an upload, unless a queued or running job uses it."""
     with deleting(backend) as session:
         datasets.delete_dataset(session, dataset_id)

@@ -8,9 +8,9 @@ from fastapi.sse import EventSourceResponse
 from cotea_api.dependencies import (
     PAGE_SIZE,
     BackendDep,
-    LanesDep,
     LastEventId,
     Limit,
+    LimitersDep,
     Offset,
     StreamsDep,
 )
@@ -43,13 +43,13 @@ _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
 async def submit_evaluation(
     spec: EvaluationSpec,
     backend: BackendDep,
-    lanes: LanesDep,
+    limiters: LimitersDep,
     after: BackgroundTasks,
     response: Response,
 ) -> EvaluationView:
     """Has a worker predict every image with a stored model, and score those that have labels."""
-    with lanes.submits.admit():
-        view = await lanes.submits.run(partial(evaluations.submit_evaluation, backend, spec))
+    with limiters.submits.admit():
+        view = await limiters.submits.run(partial(evaluations.submit_evaluation, backend, spec))
     after.add_task(wake_workers, backend)
     response.headers["Location"] = f"/evaluations/{view.id}"
     return view
@@ -59,11 +59,11 @@ async def submit_evaluation(
 def list_evaluations(
     backend: BackendDep,
     status: Status | None = None,
-    model: Annotated[str | None, Query(description="An id or alias.")] = None,
+    model: Annotated[str | None, Query(description="A model's id or alias.")] = None,
     limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
 ) -> Page[EvaluationView]:
-    """Newest first."""
+    """Lists the evaluations, newest first."""
     with backend.database.read() as session:
         return evaluations.list_evaluations(session, status, model, limit, offset)
 
@@ -82,7 +82,7 @@ async def _events(
 
 @router.get("/{evaluation_id}/events", response_class=EventSourceResponse)
 async def follow_evaluation(events: Annotated[Events, Depends(_events)]) -> Events:
-    """As for a job."""
+    """Streams the evaluation's `log` and `status` events, from its start until it ends."""
     async for event in events:
         yield event
 
@@ -102,7 +102,7 @@ async def download_predictions(
     download: DownloadDep,
     format: Literal["csv", "jsonl"] = "csv",
 ) -> Response:
-    """A row per image, in the manifest's order. CSV is for spreadsheets; JSON Lines is exact."""
+    """The predictions, in the manifest's order. CSV is for spreadsheets; JSON Lines is exact."""
     fetch = partial(_fetch, backend, download, evaluation_id, _FILES[format])
     return await download.send(fetch, _MEDIA_TYPES[format])
 

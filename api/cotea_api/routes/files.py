@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, Query
 
-from cotea_api.dependencies import BackendDep, LanesDep, Limit, Offset
+from cotea_api.dependencies import BackendDep, Limit, LimitersDep, Offset
 from cotea_core.data.files.access import NOT_TEXT, Area, is_image_name, is_junk, joined
 from cotea_jobs.errors import NotFound
 from cotea_jobs.resources.references import open_references
@@ -24,8 +24,27 @@ class _Entry(NamedTuple):
     target: Path | os.DirEntry[str]
 
 
+@router.get("/files")
+async def list_files(
+    backend: BackendDep,
+    limiters: LimitersDep,
+    path: Annotated[str, Query(max_length=4096, description="A folder; the top if empty.")] = "",
+    dataset: Annotated[str | None, Query(description="An upload to look in instead.")] = None,
+    limit: Limit = 500,
+    offset: Offset = 0,
+) -> Page[FileView]:
+    """What a folder under the data root holds: folders, then other files, then images."""
+
+    def browse() -> Page[FileView]:
+        with open_references(backend, [], [dataset] if dataset else []) as (access, _):
+            return list_folder(access.area(dataset or None), path, limit, offset)
+
+    with limiters.listings.admit():
+        return await limiters.listings.run(browse)
+
+
 def list_folder(area: Area, path: str, limit: int, offset: int) -> Page[FileView]:
-    """Leaves out what no job could read: hidden files, and links that lead outside."""
+    """Lists a folder, without what no job could read: hidden files, and links that lead outside."""
     name = area.name_of(path or ".")
     missing = NotFound("folder_not_found", f"{path!r} is not a folder that jobs may read.")
     if name.startswith("s3://") or (folder := area.find(name)) is None:
@@ -56,22 +75,3 @@ def _describe(folder: str, entry: _Entry) -> FileView:
     size = None if entry.kind == "folder" else entry.target.stat().st_size
     path = joined(folder, entry.name)
     return FileView(name=entry.name, path=path, kind=entry.kind, size_bytes=size)
-
-
-@router.get("/files")
-async def list_files(
-    backend: BackendDep,
-    lanes: LanesDep,
-    path: Annotated[str, Query(max_length=4096, description="A folder; the top if empty.")] = "",
-    dataset: Annotated[str | None, Query(description="An upload to look in instead.")] = None,
-    limit: Limit = 500,
-    offset: Offset = 0,
-) -> Page[FileView]:
-    """What a folder under the data root holds: folders, then other files, then images."""
-
-    def browse() -> Page[FileView]:
-        with open_references(backend, [], [dataset] if dataset else []) as (access, _):
-            return list_folder(access.area(dataset or None), path, limit, offset)
-
-    with lanes.listings.admit():
-        return await lanes.listings.run(browse)

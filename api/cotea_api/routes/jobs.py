@@ -23,7 +23,7 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 def list_jobs(
     backend: BackendDep, status: Status | None = None, limit: Limit = PAGE_SIZE, offset: Offset = 0
 ) -> Page[JobView]:
-    """Newest first."""
+    """Lists the jobs, newest first."""
     with backend.database.read() as session:
         return JOBS.page(session, status, limit, offset)
 
@@ -40,7 +40,7 @@ async def _events(job_id: str, streams: StreamsDep, last_event_id: LastEventId =
 
 @router.get("/{job_id}/events", response_class=EventSourceResponse)
 async def follow_job(events: Annotated[Events, Depends(_events)]) -> Events:
-    """The `log` and `losses` so far and as they come, and the job as `status`, until it ends."""
+    """Streams the job's `log`, `losses` and `status` events, from its start until it ends."""
     async for event in events:
         yield event
 

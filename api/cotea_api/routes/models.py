@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from cotea_api.dependencies import PAGE_SIZE, BackendDep, LanesDep, Limit, Name, Offset
+from cotea_api.dependencies import PAGE_SIZE, BackendDep, Limit, LimitersDep, Name, Offset
 from cotea_api.files.model_files import import_bundle, store_onnx, unless_deleted
 from cotea_api.files.transfers import BYTES, FILE_BODY, ZIP, DownloadDep, answers_with, received
 from cotea_core.inference.bundle_zip import pack_bundle
@@ -18,17 +18,21 @@ from cotea_jobs.schemas.bodies import DEFAULT_ALIAS, ModelView, Page
 
 router = APIRouter(prefix="/models", tags=["models"])
 
-ModelName = Annotated[str, Path(description="An id or alias.", examples=[DEFAULT_ALIAS])]
+ModelName = Annotated[str, Path(description="A model's id or alias.", examples=[DEFAULT_ALIAS])]
 
 
 @router.post("", status_code=201, openapi_extra=FILE_BODY)
 async def import_model(
-    request: Request, response: Response, backend: BackendDep, lanes: LanesDep, name: Name = None
+    request: Request,
+    response: Response,
+    backend: BackendDep,
+    limiters: LimitersDep,
+    name: Name = None,
 ) -> ModelView:
-    """Takes a bundle's zip as the body. Unless rejected, it becomes `default` if none is."""
-    with lanes.conversions.admit():
+    """Imports the body, a bundle's zip. Unless rejected, it becomes `default` if none is."""
+    with limiters.conversions.admit():
         async with received(request, backend.settings.home) as archive:
-            model = await lanes.conversions.run(partial(import_bundle, backend, archive, name))
+            model = await limiters.conversions.run(partial(import_bundle, backend, archive, name))
     response.headers["Location"] = f"/models/{model.id}"
     return model
 
@@ -37,7 +41,7 @@ async def import_model(
 def list_models(
     backend: BackendDep, limit: Limit = PAGE_SIZE, offset: Offset = 0
 ) -> Page[ModelView]:
-    """Newest first, and without their `provenance`."""
+    """Lists the models, newest first, without their `coding` and `provenance`."""
     with backend.database.read() as session:
         return models.list_models(session, limit, offset)
 
@@ -63,7 +67,7 @@ async def download_bundle(model: ModelName, backend: BackendDep, download: Downl
 
 @router.get("/{model}/onnx", **answers_with(BYTES))
 async def download_onnx(
-    model: ModelName, backend: BackendDep, lanes: LanesDep, download: DownloadDep
+    model: ModelName, backend: BackendDep, limiters: LimitersDep, download: DownloadDep
 ) -> Response:
     """The model as ONNX, with its preprocessing and labels. The first request waits for it."""
     found = await download.run(partial(_find, backend, model))
@@ -74,8 +78,8 @@ async def download_onnx(
 
     with suppress(ArtifactMissing):
         return await download.send(fetch, BYTES)
-    with lanes.conversions.admit():
-        await lanes.conversions.run(partial(store_onnx, backend, found))
+    with limiters.conversions.admit():
+        await limiters.conversions.run(partial(store_onnx, backend, found))
     return await download.send(fetch, BYTES)
 
 
@@ -83,9 +87,9 @@ async def download_onnx(
 def delete_model(
     model: str,
     backend: BackendDep,
-    force: Annotated[bool, Query(description="Even if it is an alias's `previous` model.")] = False,
+    force: Annotated[bool, Query(description="Delete even an alias's `previous` model.")] = False,
 ) -> None:
-    """Refused while an alias, or an unfinished job or evaluation, needs the model."""
+    """Deletes a model, unless an alias or an unfinished job or evaluation needs it."""
     with deleting(backend) as session:
         models.delete_model(session, model, force)
 

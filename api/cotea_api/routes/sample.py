@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from cotea_api.dependencies import BackendDep, LanesDep
+from cotea_api.dependencies import BackendDep, LimitersDep
 from cotea_api.files.transfers import ZIP, Download, answers_with, downloading
-from cotea_api.limits import watching_client
+from cotea_api.limits import watching_disconnect
 from cotea_core.progress import Progress
 from cotea_core.schemas.data_summary import SplitSummary
 from cotea_core.schemas.labels import Coding
@@ -27,8 +27,8 @@ from cotea_jobs.resources.references import (
 router = APIRouter(prefix="/jobs", tags=["evaluations"])
 
 
-async def _download(backend: BackendDep, lanes: LanesDep) -> AsyncIterator[Download]:
-    async with downloading(backend, lanes.samples) as download:
+async def _download(backend: BackendDep, limiters: LimitersDep) -> AsyncIterator[Download]:
+    async with downloading(backend, limiters.samples) as download:
         yield download
 
 
@@ -58,14 +58,14 @@ async def download_sample(
             write_sample(spec, file, images, seed, report.get("classes"), coding, access, progress)
         return file, f"{job_id}-sample.zip"
 
-    with watching_client(request) as progress:
+    with watching_disconnect(request) as progress:
         return await download.send(partial(pack, progress), ZIP)
 
 
 def _has_its_images(
     backend: Backend, spec: JobSpec, report: dict[str, Any], progress: Progress
 ) -> bool:
-    """For a job whose data root was never recorded, the hash in its report can tell."""
+    """Whether the job's target images are in this data root, by the hash in its report."""
     if not report:
         return False
     trained_on = SplitSummary.model_validate(report["data"]["splits"][UNLABELLED])

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client.exposition import choose_encoder
 
-from cotea_api.dependencies import BackendDep, LanesDep, MetricsDep, ServingDep
+from cotea_api.dependencies import BackendDep, LimitersDep, MetricsDep, ServingDep
 from cotea_api.errors import DISK_FULL, ApiError
 from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS, MethodEntry
 from cotea_core.schemas.presets import TaskName
@@ -17,15 +17,15 @@ router = APIRouter(tags=["service"])
 
 @router.get("/health", openapi_extra={"security": []})
 async def health(request: Request) -> Health:
-    """200 once requests are served. It needs no key."""
+    """Answers 200 once requests are served. It needs no key."""
     return Health(version=request.app.version)
 
 
 @router.get("/ready", openapi_extra={"security": []})
 async def ready(
-    request: Request, backend: BackendDep, serving: ServingDep, lanes: LanesDep
+    request: Request, backend: BackendDep, serving: ServingDep, limiters: LimitersDep
 ) -> Health:
-    """200 once torch is loaded, while the database and the store answer and have room. No key."""
+    """Answers 200 once torch is loaded, if the database and store work. It needs no key."""
     if not serving.is_warm:
         message = "The server is still loading. If this lasts, its log says why."
         raise ApiError(503, "starting", message, headers={"Retry-After": "1"})
@@ -41,14 +41,14 @@ async def ready(
                 raise ApiError(503, "disk_full", DISK_FULL) from error
             raise
 
-    with lanes.probes.admit():  # Anyone may call it, and it is slow while the store is down.
-        await lanes.probes.run(check)
+    with limiters.probes.admit():  # Anyone may call it, and it is slow while the store is down.
+        await limiters.probes.run(check)
     return Health(version=request.app.version)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def get_metrics(metrics: MetricsDep) -> Response:
-    """For Prometheus."""
+    """The service's metrics, in Prometheus's text format."""
     encode, media_type = choose_encoder("")
     return Response(encode(metrics.registry), media_type=media_type)
 

@@ -10,8 +10,8 @@ from typing import Annotated
 from fastapi import APIRouter, BackgroundTasks, Body, Header, Request, Response
 from sqlalchemy.exc import IntegrityError
 
-from cotea_api.dependencies import BackendDep, LanesDep
-from cotea_api.limits import watching_client
+from cotea_api.dependencies import BackendDep, LimitersDep
+from cotea_api.limits import watching_disconnect
 from cotea_core.cpu import available_cores
 from cotea_core.data.files.access import DataAccess
 from cotea_core.demo import DEMO_JOB
@@ -45,14 +45,14 @@ IdempotencyKey = Annotated[
 async def submit_job(
     spec: JobBody,
     backend: BackendDep,
-    lanes: LanesDep,
+    limiters: LimitersDep,
     after: BackgroundTasks,
     response: Response,
     idempotency_key: IdempotencyKey = None,
 ) -> JobView:
     """Checks the job, and queues it: two teachers, then a student that learns from both."""
-    with lanes.submits.admit():
-        job = await lanes.submits.run(partial(_submit_once, backend, spec, idempotency_key))
+    with limiters.submits.admit():
+        job = await limiters.submits.run(partial(_submit_once, backend, spec, idempotency_key))
     after.add_task(wake_workers, backend)
     response.headers["Location"] = f"/jobs/{job.id}"
     return job
@@ -60,11 +60,11 @@ async def submit_job(
 
 @router.post("/validate")
 async def validate_job(
-    spec: JobBody, request: Request, backend: BackendDep, lanes: LanesDep
+    spec: JobBody, request: Request, backend: BackendDep, limiters: LimitersDep
 ) -> Validation:
     """A dry run: reads every image, and lists every problem. Nothing is queued."""
-    with lanes.dry_runs.admit(), watching_client(request) as progress:
-        return await lanes.dry_runs.run(partial(_validate, backend, spec, progress))
+    with limiters.dry_runs.admit(), watching_disconnect(request) as progress:
+        return await limiters.dry_runs.run(partial(_validate, backend, spec, progress))
 
 
 def _submit_once(backend: Backend, spec: JobSpec, key: str | None) -> JobView:

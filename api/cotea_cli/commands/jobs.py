@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from cotea_cli.arguments import Exit
-from cotea_cli.commands.runs import see_through
+from cotea_cli.commands.runs import follow_unless_no_wait
 from cotea_cli.output.display import show_report
 from cotea_cli.output.terminal import moment, scores_of
 from cotea_cli.remote import Call, kind_of, refuse_to_replace, remote
@@ -29,7 +29,7 @@ def submit(call: Call) -> Exit:
     except KeyboardInterrupt:
         call.terminal.note("The server may have taken the job. `cotea jobs` tells.", "yellow")
         raise
-    return see_through(call, job)
+    return follow_unless_no_wait(call, job)
 
 
 @remote

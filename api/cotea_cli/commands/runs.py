@@ -84,12 +84,12 @@ def cancel(call: Call) -> None:
 @remote
 def retry(call: Call) -> Exit:
     run_id, client = call.options.id, call.client
-    return see_through(
+    return follow_unless_no_wait(
         call, client.retry_evaluation(run_id) if _is_evaluation(run_id) else client.retry(run_id)
     )
 
 
-def see_through(call: Call, queued: JobView | EvaluationView) -> Exit:
+def follow_unless_no_wait(call: Call, queued: JobView | EvaluationView) -> Exit:
     """Follows what was just queued, unless told not to."""
     if not call.options.no_wait:
         return conclude(call, wait_for(call, queued.id))

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from cotea_cli.arguments import Exit
-from cotea_cli.commands.runs import conclude, see_through, wait_for
+from cotea_cli.commands.runs import conclude, follow_unless_no_wait, wait_for
 from cotea_cli.output.progress import transfer_bar
 from cotea_cli.output.terminal import figure, moment
 from cotea_cli.remote import Call, refuse_to_replace, remote
@@ -12,6 +12,7 @@ from cotea_core.errors import CoteaError
 from cotea_jobs.schemas.bodies import Status
 
 _TABLES = ("", ".csv", ".jsonl", ".ndjson")
+_SUFFIXES = {"classification": _TABLES, "segmentation": (*_TABLES, ".zip")}
 
 
 @remote
@@ -38,12 +39,12 @@ def score(call: Call) -> Exit:
         refuse_to_replace(options.output, options)
     wants_masks = options.output and _is_for_masks(options.output)
     model = call.client.model(call.model(options.model))
-    if wants_masks and model.task != "segmentation":
+    if wants_masks and ".zip" not in _SUFFIXES[model.task]:
         message = "A .zip is for masks, and this model predicts labels. Name a .csv or a .jsonl."
         raise CoteaError("invalid_argument", message)
     queued = call.client.evaluate(manifest_for_server(call, model), model.id)
     if not options.output:
-        return see_through(call, queued)
+        return follow_unless_no_wait(call, queued)
     ended = wait_for(call, queued.id)
     if ended.status == Status.SUCCEEDED:
         save_predictions(call, ended.id, options.output)
@@ -70,7 +71,7 @@ def save_predictions(call: Call, evaluation_id: str, file: Path) -> None:
 
 
 def _is_for_masks(file: Path) -> bool:
-    """Raises for a name that promises another format than predictions have."""
+    """Whether the file is to be a zip of masks. Raises for a suffix that predictions never have."""
     if (suffix := file.suffix.lower()) not in (*_TABLES, ".zip"):
         message = f"Predictions cannot be saved as {suffix}. Name a .csv, a .jsonl or a .zip."
         raise CoteaError("invalid_argument", message)

@@ -60,7 +60,7 @@ def serve(options: Namespace) -> int:
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    """Done first, so that a second server on the same port fails before it starts a worker."""
+    """Binds the port. Call it first, so that a second server fails before it starts a worker."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)

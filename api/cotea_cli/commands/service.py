@@ -14,6 +14,12 @@ from cotea_migrations.upgrade import upgrade
 from cotea_worker.worker import Worker
 
 
+def worker(options: Namespace) -> int:
+    if options.stop_with_stdin:
+        stop_with_stdin()
+    return Worker(start_service(read_settings(options))).run()
+
+
 def migrate(options: Namespace) -> int:
     open_backend(read_settings(options))
     print("The database is up to date.")
@@ -21,7 +27,7 @@ def migrate(options: Namespace) -> int:
 
 
 def open_backend(settings: Settings) -> Backend:
-    """With its schema up to date."""
+    """Opens the backend, and brings its database's schema up to date."""
     try:
         backend = Backend.open(settings)
         with backend.database.using_reserve():  # A server must start for anything to be deleted.
@@ -59,9 +65,3 @@ def start_service(settings: Settings) -> Backend:
 def _unusable_store(error: StoreUnavailable, settings: Settings) -> CoteaError:
     message = f"Check COTEA_ARTIFACT_STORE, and for S3 the AWS_ variables: {error}"
     return CoteaError("store_unavailable", hide_secrets(message, settings))
-
-
-def worker(options: Namespace) -> int:
-    if options.stop_with_stdin:
-        stop_with_stdin()
-    return Worker(start_service(read_settings(options))).run()

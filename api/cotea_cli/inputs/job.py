@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cotea_cli.arguments import JOB_FLAGS
-from cotea_cli.inputs.paths import anchored, beside
+from cotea_cli.inputs.paths import anchor_manifest, resolve_in
 from cotea_client.files import cannot_read
 from cotea_core.errors import CoteaError
 from cotea_core.schemas.manifest import Manifest
@@ -23,8 +23,51 @@ STDIN = "-"
 _SUFFIXES = {".json": "JSON", ".yaml": "YAML", ".yml": "YAML", ".toml": "TOML"}
 _TOML_LINE = re.compile(r'^\s*(\[[\w."]+\]|[\w."]+\s*=)', re.MULTILINE)
 _WINDOWS_PATH = re.compile(r'"[A-Za-z]:\\\w')
-
 _MANIFEST_FIELDS = frozenset(map(field_of, SPLITS))
+
+
+def job_of(options: Namespace, may_be_local: bool, teachers_are_paths: bool = False) -> JobSpec:
+    """The job that a file and the flags give. Its local paths start at the working folder."""
+    body = read_job_file(options.file) if options.file else {}
+    if options.file not in (None, STDIN):
+        folder = Path(options.file).parent
+        if may_be_local:
+            _anchor_paths(body, folder)
+        if teachers_are_paths:
+            _anchor_teachers(body, folder)
+    fields = (*(field for field, _, _ in JOB_FLAGS.values()), "classes", "skip_unreadable")
+    flags = {field: value for field in fields if (value := getattr(options, field)) is not None}
+    for field, value in flags.items():
+        _assign(body, field, value)
+    assign_all(body, options.set, flags)
+    if not options.file and not {"source", "target"} <= body.keys():
+        raise CoteaError("invalid_argument", "Give a job's file, or --source and --target.")
+    return parse(JobSpec, body)
+
+
+def assign_all(
+    body: dict[str, Any], assignments: Iterable[tuple[str, str]], given: Iterable[str] = ()
+) -> None:
+    """Applies each `--set`, as JSON or else as text. None may replace a field in `given`."""
+    given = list(given)
+    for field, text in assignments:
+        for earlier in given:
+            if f"{earlier}.".startswith(f"{field}.") or field == f"{earlier}.path":
+                message = f"--set {field} would replace the {earlier} that is also given. Drop one."
+                raise CoteaError("invalid_argument", message)
+        given.append(field)
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = text
+        _assign(body, field, value)
+
+
+def with_manifests(spec: JobSpec, manifests: Mapping[Any, Manifest]) -> JobSpec:
+    body = spec.model_dump(exclude_unset=True)
+    for split, manifest in manifests.items():
+        _assign(body, field_of(split), manifest)
+    return parse(JobSpec, body)
 
 
 def read_job_file(name: str) -> dict[str, Any]:
@@ -90,61 +133,17 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def job_of(options: Namespace, may_be_local: bool, teachers_are_paths: bool = False) -> JobSpec:
-    """Paths that may be this machine's start from the working folder afterwards."""
-    body = read_job_file(options.file) if options.file else {}
-    if options.file not in (None, STDIN):
-        folder = Path(options.file).parent
-        if may_be_local:
-            _anchor_paths(body, folder)
-        if teachers_are_paths:
-            _anchor_teachers(body, folder)
-    fields = (*(field for field, _, _ in JOB_FLAGS.values()), "classes", "skip_unreadable")
-    flags = {field: value for field in fields if (value := getattr(options, field)) is not None}
-    for field, value in flags.items():
-        _assign(body, field, value)
-    assign_all(body, options.set, flags)
-    if not options.file and not {"source", "target"} <= body.keys():
-        raise CoteaError("invalid_argument", "Give a job's file, or --source and --target.")
-    return parse(JobSpec, body)
-
-
-def assign_all(
-    body: dict[str, Any], assignments: Iterable[tuple[str, str]], given: Iterable[str] = ()
-) -> None:
-    """A value is JSON if it can be, and otherwise text. None may replace a field in `given`."""
-    given = list(given)
-    for field, text in assignments:
-        for earlier in given:
-            if f"{earlier}.".startswith(f"{field}.") or field == f"{earlier}.path":
-                message = f"--set {field} would replace the {earlier} that is also given. Drop one."
-                raise CoteaError("invalid_argument", message)
-        given.append(field)
-        try:
-            value = json.loads(text)
-        except ValueError:
-            value = text
-        _assign(body, field, value)
-
-
-def with_manifests(spec: JobSpec, manifests: Mapping[Any, Manifest]) -> JobSpec:
-    body = spec.model_dump(exclude_unset=True)
-    for split, manifest in manifests.items():
-        _assign(body, field_of(split), manifest)
-    return parse(JobSpec, body)
-
-
 def _anchor_paths(body: dict[str, Any], folder: Path) -> None:
     for domain, role in (field.split(".") for field in _MANIFEST_FIELDS):
         if isinstance(body.get(domain), dict) and role in body[domain]:
-            body[domain][role] = anchored(body[domain][role], folder)
+            body[domain][role] = anchor_manifest(body[domain][role], folder)
 
 
 def _anchor_teachers(body: dict[str, Any], folder: Path) -> None:
     if isinstance(teachers := body.get("teachers"), dict):
         for role, name in teachers.items():
             if name and isinstance(name, str):
-                teachers[role] = beside(folder, name)
+                teachers[role] = resolve_in(folder, name)
 
 
 def _assign(body: dict[str, Any], field: str, value: object) -> None:

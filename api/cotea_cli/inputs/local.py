@@ -84,7 +84,7 @@ def local_job(options: Namespace) -> Iterator[LocalJob]:
     if root and not root.is_dir():
         raise CoteaError("invalid_argument", f"--data-root: {root} is not a folder.")
     spec = job_of(options, may_be_local=root is None, teachers_are_paths=True)
-    place = paths.there if root else paths.here
+    place = paths.to_server if root else paths.to_local
     spec = with_manifests(spec, {split: place(each) for split, each in spec.manifests().items()})
     with ExitStack() as scratch:
         models = {name: _bundle_folder(name, scratch) for _, name in spec.teachers if name}

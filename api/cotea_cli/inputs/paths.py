@@ -1,5 +1,4 @@
-"""Whose a manifest's paths are: this machine's if they exist here, and otherwise the server's."""
-
+"""A manifest's paths are local if they exist on this machine, and otherwise the server's."""
 
 # Users' paths stay text: a Path would take the slash out of `s3://`, and raise for a long name.
 # ruff: noqa: PTH110, PTH111, PTH118
@@ -31,8 +30,8 @@ def is_local(manifest: Manifest) -> bool:
     return False
 
 
-def anchored(manifest: Any, folder: Path) -> Any:
-    """A manifest as a job's file has it, with those paths that exist beside the file leading there.
+def anchor_manifest(manifest: Any, folder: Path) -> Any:
+    """Resolves a manifest's paths in `folder`, that of the job's file, if they exist there.
 
     One that is not valid is left for the job's own check.
     """
@@ -42,26 +41,26 @@ def anchored(manifest: Any, folder: Path) -> Any:
         )
     except ValueError:
         return manifest
-    if options.dataset or not os.path.exists(beside(folder, _leading_path(options))):
+    if options.dataset or not os.path.exists(resolve_in(folder, _leading_path(options))):
         return manifest
     if (
         options.items
         and not options.root
-        and beside(folder, first := options.items[0].image) != first
+        and resolve_in(folder, first := options.items[0].image) != first
     ):
         options = options.model_copy(update={"root": "."})
-    moved = with_paths(options, partial(beside, folder))
+    moved = with_paths(options, partial(resolve_in, folder))
     return moved.path if isinstance(manifest, str) else moved.model_dump(exclude_unset=True)
 
 
-def beside(folder: Path, path: str) -> str:
-    """As seen from `folder`, if it exists there."""
-    there = os.path.join(*folder.parts, _native(path))
-    return there if os.path.exists(there) else path
+def resolve_in(folder: Path, path: str) -> str:
+    """The path joined to `folder` if it exists there, and otherwise as it is."""
+    joined = os.path.join(*folder.parts, _native(path))
+    return joined if os.path.exists(joined) else path
 
 
-def here(manifest: Manifest) -> Manifest:
-    """With paths as this machine's readers take them."""
+def to_local(manifest: Manifest) -> Manifest:
+    """The manifest with its paths relative to the working folder, as local readers take them."""
 
     def relative(path: str) -> str:
         native = _native(path)
@@ -74,8 +73,8 @@ def here(manifest: Manifest) -> Manifest:
     return _in_the_same_form(manifest, with_paths(options_of(manifest), relative))
 
 
-def there(manifest: Manifest) -> Manifest:
-    """With paths as the server takes them."""
+def to_server(manifest: Manifest) -> Manifest:
+    """The manifest without the `server:` before its paths, as the server takes them."""
     options = with_paths(options_of(manifest), lambda path: path.removeprefix(ON_SERVER) or ".")
     return _in_the_same_form(manifest, options)
 

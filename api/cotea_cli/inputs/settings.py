@@ -9,7 +9,7 @@ from cotea_jobs.settings import Settings
 
 
 def read_settings(options: Namespace) -> Settings:
-    """Options outrank variables."""
+    """Reads the settings from the command's options and, failing those, from the environment."""
     given = {name: getattr(options, name, None) for name in Settings.model_fields}
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})

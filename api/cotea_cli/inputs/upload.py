@@ -1,6 +1,5 @@
 """Sending the server the files on this machine that a job needs, as one upload."""
 
-
 # A Path for each of a million files would take longer than sending them.
 # ruff: noqa: PTH100, PTH109, PTH110, PTH112, PTH117, PTH120, PTH206
 
@@ -29,15 +28,89 @@ from cotea_jobs.schemas.bodies import ModelView
 from cotea_jobs.schemas.validation import parse
 
 Split = SplitName | None
-"""None for a manifest that stands alone, to be scored."""
+"""The split that a manifest is for, or None for one that stands alone, to be scored."""
 
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _TITLE_CHARACTERS = 120
 _FINGERPRINT_CHARACTERS = 12
 
 
+def job_for_server(call: Call) -> JobSpec:
+    spec = job_of(call.options, may_be_local=not call.options.no_upload)
+    teachers = {role: call.model(name) for role, name in spec.teachers if name}
+    if teachers:
+        spec = spec.model_copy(update={"teachers": spec.teachers.model_copy(update=teachers)})
+    manifests: dict[Split, Manifest] = dict(spec.manifests().items())
+    return with_manifests(spec, _provide(call, manifests, spec.task, spec.classes or []))
+
+
+def manifest_for_server(call: Call, model: ModelView) -> Manifest:
+    body = {"path": call.options.data}
+    assign_all(body, call.options.set, given=["path"])
+    return _provide(call, {None: parse(ManifestOptions, body)}, model.task, model.classes)[None]
+
+
+def _provide(
+    call: Call,
+    manifests: Mapping[Split, Manifest],
+    task: str,
+    classes: list[str],
+) -> dict[Split, Manifest]:
+    """Uploads the local data, and points the manifests to it. Each archive is sent as it is."""
+    provided = {split: paths.to_server(manifest) for split, manifest in manifests.items()}
+    if call.options.no_upload:
+        return provided
+    local = {
+        split: options_of(paths.to_local(manifest))
+        for split, manifest in manifests.items()
+        if paths.is_local(manifest)
+    }
+    for split, manifest in provided.items():
+        options = options_of(manifest)
+        if options.path and not options.dataset:
+            whose = "on this machine" if split in local else "on the server"
+            field = field_of(split) if split else DATA_FIELD
+            call.terminal.note(f"{field}: {options.path}, {whose}", "dim")
+
+    loose = {}
+    for split, options in local.items():
+        if (
+            options.path
+            and options.path.lower().endswith(_ARCHIVES)
+            and Path(options.path).is_file()
+        ):
+            dataset = _upload_once(call, FileBody(options.path), Path(options.path).name)
+            provided[split] = options.model_copy(update={"dataset": dataset, "path": None})
+        else:
+            loose[split] = options
+    if loose:
+        call.client.health()  # Listing may take a while, and is in vain without a server.
+        plan = UploadPlan(loose, task, classes)
+        for file in plan.extras:
+            call.terminal.note(f"Also {file}, which lies outside the given paths.", "yellow")
+        dataset = _upload_once(call, TarBody(plan.members()), "files")
+        provided |= {split: plan.manifest(split, dataset) for split in loose}
+    return provided
+
+
+def _upload_once(call: Call, body: Body, title: str) -> str:
+    """Uploads the body, unless an earlier upload's name has its fingerprint. Returns the id."""
+    mark = f" #{body.fingerprint[:_FINGERPRINT_CHARACTERS]}"
+    for page in pages(call.client.datasets):
+        for earlier in page.items:
+            if (earlier.name or "").endswith(mark):
+                call.terminal.note(f"Unchanged since it was uploaded as {earlier.id}.", "dim")
+                return earlier.id
+    with transfer_bar(call.terminal, "Uploading") as progress:
+        name = printable(title)[:_TITLE_CHARACTERS] + mark
+        dataset = call.client.upload(body, name, progress)
+    size = decimal(dataset.unpacked_bytes)
+    call.terminal.note(f"Uploaded {dataset.files:,} files, {size}, as {dataset.id}.", "dim")
+    return dataset.id
+
+
 class UploadPlan:
-    """A folder is taken whole. Of a manifest file's neighbours, only those that it needs are."""
+    """The local files to upload: each folder whole, and all that a manifest file needs."""
 
     def __init__(
         self, manifests: Mapping[Split, ManifestOptions], task: str, classes: list[str]
@@ -52,7 +125,7 @@ class UploadPlan:
         needed = {os.path.abspath(name) for names in self._needed.values() for name in names}
         others = set(filter(os.path.isfile, needed - self._files))
         self.extras = sorted(os.path.relpath(file) for file in others if not is_image_name(file))
-        """What goes along unasked, apart from images and masks: a file of classes, for one."""
+        """The files that are sent unasked, other than images and masks, such as a class list."""
         self._files |= others
         self._top = _top_of(self._files)
 
@@ -60,7 +133,7 @@ class UploadPlan:
         return ((self._inside(file), file) for file in sorted(self._files))
 
     def manifest(self, split: Split, dataset: str) -> ManifestOptions:
-        """As it reads from the upload."""
+        """The split's manifest, with its paths leading into the upload."""
 
         def inside(path: str) -> str:
             return self._inside(os.path.abspath(path)) if os.path.exists(path) else path
@@ -75,13 +148,13 @@ class UploadPlan:
         return options.model_copy(update=changes)
 
     def _inside(self, path: str) -> str:
-        """The server drops hidden folders, and data often lies below one, such as `.cache`."""
+        """A file's name in the upload. Hidden folders get a `_`, or the server would drop them."""
         parts = filter(None, path[len(self._top) :].split(os.sep))
         return "/".join(f"_{part}" if is_junk(part) else part for part in parts) or "."
 
 
 def _top_of(files: set[str]) -> str:
-    """The working folder if it can be, so that the server knows files by the user's names."""
+    """The upload's top folder: the working one if possible, so that files keep the user's names."""
     top = os.path.commonpath({os.getcwd(), *map(os.path.dirname, files)})
     # The server lets paths leave out an upload's only top folder, which makes a/a ambiguous.
     while len(firsts := {file[len(top) :].lstrip(os.sep).split(os.sep)[0] for file in files}) == 1:
@@ -94,7 +167,7 @@ def _top_of(files: set[str]) -> str:
 def _needed_files(
     manifests: Mapping[Split, ManifestOptions], task: str, classes: list[str]
 ) -> dict[Split, set[str]]:
-    """The readers alone know what a format needs, so they are watched at work."""
+    """The files that each manifest needs, found by recording what its reader looks up."""
     needed, problems, is_spoilt = {}, Problems(), False
     for split, options in manifests.items():
         access = _WatchedAccess()
@@ -126,77 +199,3 @@ class _WatchedArea(Area):
         if path and path.is_file():
             self._found.add(name)
         return path
-
-
-def job_for_server(call: Call) -> JobSpec:
-    spec = job_of(call.options, may_be_local=not call.options.no_upload)
-    teachers = {role: call.model(name) for role, name in spec.teachers if name}
-    if teachers:
-        spec = spec.model_copy(update={"teachers": spec.teachers.model_copy(update=teachers)})
-    manifests: dict[Split, Manifest] = dict(spec.manifests().items())
-    return with_manifests(spec, _provide(call, manifests, spec.task, spec.classes or []))
-
-
-def manifest_for_server(call: Call, model: ModelView) -> Manifest:
-    body = {"path": call.options.data}
-    assign_all(body, call.options.set, given=["path"])
-    return _provide(call, {None: parse(ManifestOptions, body)}, model.task, model.classes)[None]
-
-
-def _provide(
-    call: Call,
-    manifests: Mapping[Split, Manifest],
-    task: str,
-    classes: list[str],
-) -> dict[Split, Manifest]:
-    """Archives are uploaded as they are, and all other local data as one more."""
-    provided = {split: paths.there(manifest) for split, manifest in manifests.items()}
-    if call.options.no_upload:
-        return provided
-    local = {
-        split: options_of(paths.here(manifest))
-        for split, manifest in manifests.items()
-        if paths.is_local(manifest)
-    }
-    for split, manifest in provided.items():
-        options = options_of(manifest)
-        if options.path and not options.dataset:
-            whose = "on this machine" if split in local else "on the server"
-            field = field_of(split) if split else DATA_FIELD
-            call.terminal.note(f"{field}: {options.path}, {whose}", "dim")
-
-    loose = {}
-    for split, options in local.items():
-        if (
-            options.path
-            and options.path.lower().endswith(_ARCHIVES)
-            and Path(options.path).is_file()
-        ):
-            dataset = _upload_once(call, FileBody(options.path), Path(options.path).name)
-            provided[split] = options.model_copy(update={"dataset": dataset, "path": None})
-        else:
-            loose[split] = options
-    if loose:
-        call.client.health()  # Listing may take a while, and is in vain without a server.
-        parcel = UploadPlan(loose, task, classes)
-        for file in parcel.extras:
-            call.terminal.note(f"Also {file}, which lies outside the given paths.", "yellow")
-        dataset = _upload_once(call, TarBody(parcel.members()), "files")
-        provided |= {split: parcel.manifest(split, dataset) for split in loose}
-    return provided
-
-
-def _upload_once(call: Call, body: Body, title: str) -> str:
-    """An upload's name tells a later command that it holds the same files."""
-    mark = f" #{body.fingerprint[:_FINGERPRINT_CHARACTERS]}"
-    for page in pages(call.client.datasets):
-        for earlier in page.items:
-            if (earlier.name or "").endswith(mark):
-                call.terminal.note(f"Unchanged since it was uploaded as {earlier.id}.", "dim")
-                return earlier.id
-    with transfer_bar(call.terminal, "Uploading") as progress:
-        name = printable(title)[:_TITLE_CHARACTERS] + mark
-        dataset = call.client.upload(body, name, progress)
-    size = decimal(dataset.unpacked_bytes)
-    call.terminal.note(f"Uploaded {dataset.files:,} files, {size}, as {dataset.id}.", "dim")
-    return dataset.id

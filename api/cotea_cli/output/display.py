@@ -7,13 +7,14 @@ from cotea_core.schemas.splits import field_of
 from cotea_jobs.schemas.bodies import EvaluationDetail
 
 _MOST_CLASSES_SHOWN = 50
+_PER_CLASS_COLUMNS = {"accuracy": (">images", ">recall"), "miou": (">pixels", ">IoU")}
 
 
 def show_report(terminal: Terminal, report: Report) -> None:
     verdict = report.verdict
     terminal.say(verdict.summary, "bold red" if verdict.decision == "reject" else "bold")
-    for caution in verdict.warnings:
-        terminal.say(f"warning: {caution.message}", "yellow")
+    for each in verdict.warnings:
+        terminal.say(f"warning: {each.message}", "yellow")
     for warning in report.data.warnings:
         terminal.say(f"note: {warning}", "yellow")
     if report.served:
@@ -46,9 +47,8 @@ def show_evaluation(terminal: Terminal, evaluation: EvaluationDetail) -> None:
     if len(present) > _MOST_CLASSES_SHOWN:
         present = sorted(present, key=lambda each: each.score or 0)[:_MOST_CLASSES_SHOWN]
         terminal.say(f"The {_MOST_CLASSES_SHOWN} weakest classes; --json has them all.")
-    counts = (">pixels", ">IoU") if measured.metric == "miou" else (">images", ">recall")
     terminal.table(
-        ("class", *counts, ">precision"),
+        ("class", *_PER_CLASS_COLUMNS[measured.metric], ">precision"),
         ((c.label, f"{c.support:,}", figure(c.score), figure(c.precision)) for c in present),
     )
 

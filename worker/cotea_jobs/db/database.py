@@ -45,7 +45,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """Commits at the end. On SQLite it excludes every other writer, so keep it short."""
+        """Opens a transaction that commits at the end. Keep it short: SQLite has one writer."""
         with Session(self.writer, info={"data_root": self.data_root}) as session, session.begin():
             yield session
 
@@ -76,7 +76,7 @@ def upsert(session: Session, table: type[Base]) -> postgresql.Insert | sqlite.In
 
 
 def lock_table(session: Session, table: type[Base]) -> None:
-    """Makes its other writers wait until the transaction ends, as they always do on SQLite."""
+    """Makes the table's other writers wait until the transaction ends, as they do on SQLite."""
     if not _is_sqlite(session):
         session.connection().exec_driver_sql(f"LOCK {table.__tablename__} IN EXCLUSIVE MODE")
 

@@ -7,7 +7,7 @@ from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
 from cotea_jobs.db.database import now, own_data_root, upsert
-from cotea_jobs.db.tables import Worker
+from cotea_jobs.db.tables import Heartbeat
 from cotea_jobs.schemas.bodies import Device
 
 # Time for a restart, or for a pre-empted machine to be replaced.
@@ -25,29 +25,35 @@ class Pool(NamedTuple):
 def report_alive(session: Session, name: str, device: Device, slots: int, seconds: float) -> None:
     until = now(session) + timedelta(seconds=seconds)
     values = {"device": device, "slots": slots, "alive_until": until}
-    row = upsert(session, Worker).values(name=name, data_root=own_data_root(session), **values)
+    row = upsert(session, Heartbeat).values(name=name, data_root=own_data_root(session), **values)
     session.execute(row.on_conflict_do_update(index_elements=["name"], set_=values))
 
 
 def report_gone(session: Session, name: str) -> None:
-    session.execute(update(Worker).where(Worker.name == name).values(alive_until=now(session)))
+    session.execute(
+        update(Heartbeat).where(Heartbeat.name == name).values(alive_until=now(session))
+    )
 
 
 def forget_dead_workers(session: Session) -> None:
-    session.execute(delete(Worker).where(Worker.alive_until < now(session) - _MEMORY))
+    session.execute(delete(Heartbeat).where(Heartbeat.alive_until < now(session) - _MEMORY))
 
 
 def live_slots(session: Session) -> dict[Device, int]:
-    """Has no entry for a device with no live worker."""
-    query = select(Worker.device, func.sum(Worker.slots)).where(Worker.alive_until > now(session))
-    return {device: int(slots) for device, slots in session.execute(query.group_by(Worker.device))}
+    """The number of live workers' slots on each kind of device that has any."""
+    query = select(Heartbeat.device, func.sum(Heartbeat.slots)).where(
+        Heartbeat.alive_until > now(session)
+    )
+    return {
+        device: int(slots) for device, slots in session.execute(query.group_by(Heartbeat.device))
+    }
 
 
 def expected_pools(session: Session) -> dict[Pool, bool]:
-    """Whether each has a live worker. A GPU pool that just lost its last may well get another."""
-    time, latest = now(session), func.max(Worker.alive_until)
-    query = select(Worker.device, Worker.data_root, latest)
-    rows = session.execute(query.group_by(Worker.device, Worker.data_root))
+    """Whether each pool has a live worker. A GPU pool that just lost its last is still listed."""
+    time, latest = now(session), func.max(Heartbeat.alive_until)
+    query = select(Heartbeat.device, Heartbeat.data_root, latest)
+    rows = session.execute(query.group_by(Heartbeat.device, Heartbeat.data_root))
     return {
         Pool(device, data_root): until > time
         for device, data_root, until in rows

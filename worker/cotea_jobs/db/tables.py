@@ -23,7 +23,7 @@ class Kind(StrEnum):
 
 
 def is_model_id(name: str) -> bool:
-    """In form. No alias has it."""
+    """Whether the name has the form of a model's id, which no alias may have."""
     return bool(NAME.fullmatch(name)) and name.startswith("model_")
 
 
@@ -32,7 +32,7 @@ def new_id(kind: str) -> str:
 
 
 class UtcDateTime(TypeDecorator[datetime]):
-    """Takes and gives UTC. SQLite would drop the zone, and Postgres give the session's."""
+    """A time column in UTC. SQLite would drop the zone, and Postgres give the session's."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -73,25 +73,25 @@ class Job(Base):
     kind: Mapped[Kind]
     status: Mapped[Status] = mapped_column(index=True)
     summary: Mapped[dict[str, Any]]
-    """The fields of its view that come from its spec and its report."""
+    """The fields of the job's view that come from its spec and its report."""
     models: Mapped[list[str]]
-    """The ids of the stored models that it reads."""
+    """The ids of the stored models that the job reads."""
     datasets: Mapped[list[str]]
-    """The ids of the uploads that it reads."""
+    """The ids of the uploads that the job reads."""
     data_root: Mapped[str | None]
-    """The id of the data root that it was submitted to. None if that was never recorded."""
+    """The id of the data root that the job was submitted to. None if that was never recorded."""
     needs_data_root: Mapped[bool] = mapped_column(default=False)
-    """Whether it names files there, so that no worker with another data root may run it."""
+    """Whether the job names files in its data root, so that only workers with that may run it."""
     key_digest: Mapped[str | None] = mapped_column(unique=True)
-    """Of the Idempotency-Key that it was submitted with."""
+    """The hash of the Idempotency-Key that the job was submitted with."""
     body_digest: Mapped[str | None]
     error: Mapped[dict[str, Any] | None]
     created_at: Mapped[datetime] = mapped_column(index=True)
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
 
-    stages: Mapped[list["Stage"]] = relationship(
-        back_populates="job", order_by="Stage.position", cascade="all, delete-orphan"
+    stages: Mapped[list["StageRow"]] = relationship(
+        back_populates="job", order_by="StageRow.position", cascade="all, delete-orphan"
     )
     documents: Mapped["Documents"] = relationship(cascade="all, delete", passive_deletes=True)
     student: Mapped["Model | None"] = relationship(passive_deletes=True)
@@ -102,7 +102,7 @@ class Job(Base):
 
 
 class Documents(Base):
-    """What is large about a job. Its own row is polled, listed and rewritten, so stays small."""
+    """A job's spec and report, kept apart because the job's row is polled, listed and rewritten."""
 
     __tablename__ = "documents"
 
@@ -111,7 +111,7 @@ class Documents(Base):
     report: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
 
 
-class Stage(Base):
+class StageRow(Base):
     __tablename__ = "stages"
 
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
@@ -120,9 +120,9 @@ class Stage(Base):
     needs: Mapped[list[str]]
     status: Mapped[Status] = mapped_column(index=True)
     ready_at: Mapped[datetime | None]
-    """When it may be claimed. None until the stages that it needs have succeeded."""
+    """When the stage may be claimed. None until the stages that it needs have succeeded."""
     token: Mapped[int] = mapped_column(default=0)
-    """Rises with each claim. Only the attempt that holds the latest may write."""
+    """The fencing token, which rises with each claim. Only the latest attempt may write."""
     failures: Mapped[int] = mapped_column(default=0)
     owner: Mapped[str | None]
     lease_until: Mapped[datetime | None]
@@ -130,7 +130,7 @@ class Stage(Base):
     eta_seconds: Mapped[float | None]
     losses: Mapped[dict[str, Any]] = mapped_column(default=dict)
     curve_step: Mapped[int] = mapped_column(default=0)
-    """How far its loss curves reach. Unlike `progress`, it never falls after a crash."""
+    """How far the stage's loss curves reach. Unlike `progress`, it never falls after a crash."""
     checkpoint_key: Mapped[str | None]
     output_key: Mapped[str | None]
     started_at: Mapped[datetime | None]
@@ -160,7 +160,7 @@ class LogEntry(Base):
     losses: Mapped[dict[str, Any] | None]
 
 
-class Worker(Base):
+class Heartbeat(Base):
     __tablename__ = "workers"
 
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -176,7 +176,7 @@ class Dataset(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str | None]
     summary: Mapped[dict[str, Any]]
-    """An `ArchiveSummary`."""
+    """The upload's counts and sizes, as an `ArchiveSummary`."""
     created_at: Mapped[datetime] = mapped_column(index=True)
 
     @property
@@ -194,7 +194,7 @@ class Model(Base):
     name: Mapped[str | None]
     bundle_key: Mapped[str] = mapped_column(unique=True)
     info: Mapped[dict[str, Any]]
-    """A `ModelInfo`, so that a list of models fetches no bundle."""
+    """The bundle's `ModelInfo`, copied here so that a list of models fetches no bundle."""
     created_at: Mapped[datetime] = mapped_column(index=True)
 
     aliases: Mapped[list["Alias"]] = relationship(
@@ -203,7 +203,7 @@ class Model(Base):
 
     @property
     def onnx_key(self) -> str:
-        """It holds nothing until someone asks for that file."""
+        """The key of the model's ONNX file, which is written when it is first asked for."""
         return f"onnx/{self.id}"
 
 

@@ -17,7 +17,7 @@ else:
 
 
 def start_fork_server(*modules: str) -> None:
-    """Unless it runs. Returns at once; the server imports in the background."""
+    """Starts the fork server, unless it runs. It imports the modules in the background."""
     share_cores_politely()
     # Keeps the working directory out of the server's `sys.path`.
     os.environ["PYTHONSAFEPATH"] = "1"

@@ -1,4 +1,4 @@
-"""Uploads."""
+"""Adding, listing and deleting uploads."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from cotea_jobs.schemas.bodies import DatasetView, Page
 
 
 def find_dataset(session: Session, dataset_id: str, *, lock: bool = False) -> Dataset:
-    """A locked upload cannot be deleted until the transaction ends."""
+    """Finds an upload by id. With `lock`, it cannot be deleted until the transaction ends."""
     if NAME.fullmatch(dataset_id):
         dataset = session.get(Dataset, dataset_id, with_for_update=lock or None)
         if dataset is not None:

@@ -21,7 +21,7 @@ EVALUATIONS = Runs(Kind.EVALUATION, EvaluationView)
 
 
 def submit_evaluation(backend: Backend, spec: EvaluationSpec) -> EvaluationView:
-    """Reads the manifest first, which may be slow, and refuses one that would fail."""
+    """Checks the manifest, which may be slow, and queues the evaluation unless it would fail."""
     with backend.database.read() as session:
         model = describe_model(find_model(session, spec.model))
     with open_references(backend, [], datasets_in(spec.data)) as (access, _):
@@ -61,7 +61,7 @@ def detail_evaluation(session: Session, evaluation_id: str) -> EvaluationDetail:
 
 
 def predictions_key(session: Session, evaluation_id: str) -> str:
-    """Of the folder that holds its files."""
+    """The artifact key of the folder that holds an evaluation's predictions."""
     job = EVALUATIONS.find(session, evaluation_id)
     if (key := job.stages[-1].output_key) is None:
         message = f"It has predictions once it has succeeded. Its status is {job.status}."

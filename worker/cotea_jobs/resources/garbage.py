@@ -56,7 +56,7 @@ def collect_garbage(database: Database, store: ArtifactStore) -> None:
 
 @contextmanager
 def deleting(backend: Backend) -> Iterator[Session]:
-    """Commits at the end, and then removes the artifacts that are no longer named."""
+    """Opens a transaction and, once that commits, removes the artifacts that it discarded."""
     with backend.database.using_reserve():
         with backend.database.write() as session:
             yield session

@@ -7,22 +7,22 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cotea_jobs.db.database import now, page
-from cotea_jobs.db.tables import Job, LogEntry, Stage
+from cotea_jobs.db.tables import Job, LogEntry, StageRow
 from cotea_jobs.errors import printable
-from cotea_jobs.schemas.assignment import Progress
+from cotea_jobs.schemas.assignment import ProgressUpdate
 from cotea_jobs.schemas.bodies import LogEntryView, LossPoint, Page
 
 # A stage has at most so many of each, however long it runs.
-_PROGRESS_NOTES = 10
+_PROGRESS_LINES = 10
 _CURVE_POINTS = 200
 
 log = logging.getLogger(__name__)
 
 
-def note(
-    session: Session, subject: Job | Stage, event: str, message: str, level: int = logging.INFO
+def log_event(
+    session: Session, subject: Job | StageRow, event: str, message: str, level: int = logging.INFO
 ) -> None:
-    """The job's row must be locked. `message` must hold no server's path, name or secret."""
+    """Adds a line to a locked job's log. `message` must hold no server's path, name or secret."""
     about = (
         {"job_id": subject.id}
         if isinstance(subject, Job)
@@ -35,8 +35,8 @@ def note(
     log.log(level, "%s", message, extra={**about, "event": event})
 
 
-def note_progress(session: Session, stage: Stage, progress: Progress) -> None:
-    """Call it before the stage's `progress` is updated."""
+def log_progress(session: Session, stage: StageRow, progress: ProgressUpdate) -> None:
+    """Logs a curve point or a progress line, if due. Call it before the stage's row is updated."""
     step = math.ceil(progress.fraction * _CURVE_POINTS)
     if progress.losses and step > stage.curve_step:
         stage.curve_step = step
@@ -44,15 +44,15 @@ def note_progress(session: Session, stage: Stage, progress: Progress) -> None:
         point.time, point.level, point.event, point.message = now(session), "info", "losses", ""
         point.progress, point.losses = progress.fraction, progress.losses
         session.add(point)
-    if int(progress.fraction * _PROGRESS_NOTES) > int(stage.progress * _PROGRESS_NOTES):
+    if int(progress.fraction * _PROGRESS_LINES) > int(stage.progress * _PROGRESS_LINES):
         losses = (f", {name} {value:.4g}" for name, value in progress.losses.items())
-        note(session, stage, "progress", f"{progress.fraction:.0%}{''.join(losses)}.")
+        log_event(session, stage, "progress", f"{progress.fraction:.0%}{''.join(losses)}.")
 
 
 def history_after(
     session: Session, job_id: str, entry_id: int, limit: int
 ) -> dict[int, LogEntryView | LossPoint]:
-    """By id. Entries are written with the job locked, so none can appear later with a lower id."""
+    """The log's entries after `entry_id`, by id. The job's lock makes them commit in id order."""
     query = select(LogEntry).where(LogEntry.job_id == job_id, LogEntry.id > entry_id)
     return {
         entry.id: (LossPoint if entry.losses else LogEntryView).model_validate(entry)

@@ -1,4 +1,4 @@
-"""Training jobs."""
+"""Creating training jobs, once for each idempotency key, and finding their reports."""
 
 import hashlib
 from typing import Any, NamedTuple
@@ -53,7 +53,7 @@ def find_submitted(session: Session, submission: Submission) -> JobView | None:
 
 
 def create_job(session: Session, spec: JobSpec, submission: Submission | None = None) -> JobView:
-    """Raises `IntegrityError` if the submission's key is taken."""
+    """Queues a job. Raises `IntegrityError` if the submission's key is taken."""
     spec = pin_teachers(session, spec)
     summary = spec.model_dump(include={"task", "preset", "uda_method", "student_method"})
     summary["source"] = describe_origin(session, spec.source.train)
@@ -73,5 +73,5 @@ def create_job(session: Session, spec: JobSpec, submission: Submission | None = 
 
 
 def _within_data_root(session: Session, key_digest: str) -> str:
-    """In another data root the same paths are another job, which may have the same key."""
+    """Scopes a key to this data root, since in another the same paths are another job."""
     return hashlib.sha256(f"{key_digest}{own_data_root(session)}".encode()).hexdigest()

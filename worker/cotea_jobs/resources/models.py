@@ -42,7 +42,7 @@ class StoredModel(NamedTuple):
 
 
 def locate_model(session: Session, name: str) -> StoredModel:
-    """By id or alias."""
+    """The id and bundle key of the model with this id or alias, in one query."""
     if NAME.fullmatch(name) and (
         row := session.connection().execute(_LOCATE, {"name": name}).first()
     ):
@@ -51,7 +51,7 @@ def locate_model(session: Session, name: str) -> StoredModel:
 
 
 def find_model(session: Session, name: str, *, lock: bool = False) -> Model:
-    """By id or alias. A locked model cannot be deleted until the transaction ends."""
+    """Finds a model by id or alias. With `lock`, it cannot be deleted during the transaction."""
     model = session.get(Model, locate_model(session, name).id, with_for_update=lock or None)
     if model is None:
         raise _not_found(session, name)
@@ -103,7 +103,7 @@ def list_models(session: Session, limit: int, offset: int) -> Page[ModelView]:
 
 
 def add_model(session: Session, model: Model, info: ModelInfo) -> Model:
-    """It becomes the default only if there is none, and never if it was rejected."""
+    """Registers a model. It becomes the default if there is none, unless it was rejected."""
     model.id, model.created_at = new_id("model"), now(session)
     model.info = json.loads(info.model_dump_json())  # That turns NaN, which JSON lacks, into null.
     session.add(model)
@@ -122,7 +122,7 @@ def import_model(backend: Backend, bundle: Path, name: str | None) -> ModelView:
 
 
 def delete_model(session: Session, name: str, force: bool = False) -> None:
-    """With `force`, even one that an alias could be rolled back to."""
+    """Deletes an unused model. One that an alias could be rolled back to needs `force`."""
     lock_table(session, Alias)
     model = find_model(session, name, lock=True)
     if model.aliases:
@@ -151,7 +151,7 @@ def delete_model(session: Session, name: str, force: bool = False) -> None:
 
 def list_aliases(session: Session, limit: int, offset: int) -> Page[AliasView]:
     aliases, total = page(session, select(Alias).order_by(Alias.name), limit, offset)
-    return Page(items=list(map(_describe, aliases)), total=total)
+    return Page(items=list(map(_describe_alias, aliases)), total=total)
 
 
 def set_alias(session: Session, name: str, target: AliasTarget) -> AliasView:
@@ -164,12 +164,12 @@ def set_alias(session: Session, name: str, target: AliasTarget) -> AliasView:
     lock_table(session, Alias)
     alias = session.get(Alias, name) or Alias(name=name)
     _refuse_if_moved(alias, target.expected)
-    return _point(session, alias, find_model(session, target.model), target.force)
+    return _move_alias(session, alias, find_model(session, target.model), target.force)
 
 
 def roll_back_alias(session: Session, name: str, move: AliasMove) -> AliasView:
     lock_table(session, Alias)
-    alias = _find(session, name)
+    alias = _find_alias(session, name)
     _refuse_if_moved(alias, move.expected)
     if alias.previous_id is None:
         raise Conflict(
@@ -177,12 +177,12 @@ def roll_back_alias(session: Session, name: str, move: AliasMove) -> AliasView:
             "The alias has pointed to no other model, or that one was deleted. "
             f"Choose a model with PUT /aliases/{name}.",
         )
-    return _point(session, alias, find_model(session, alias.previous_id), move.force)
+    return _move_alias(session, alias, find_model(session, alias.previous_id), move.force)
 
 
 def delete_alias(session: Session, name: str) -> None:
     lock_table(session, Alias)
-    session.delete(_find(session, name))
+    session.delete(_find_alias(session, name))
 
 
 def _refuse_if_moved(alias: Alias, expected: str | None) -> None:
@@ -195,7 +195,7 @@ def _refuse_if_moved(alias: Alias, expected: str | None) -> None:
         )
 
 
-def _point(session: Session, alias: Alias, model: Model, force: bool) -> AliasView:
+def _move_alias(session: Session, alias: Alias, model: Model, force: bool) -> AliasView:
     if describe_model(model).decision == "reject" and not force:
         raise Conflict(
             "model_rejected",
@@ -205,14 +205,14 @@ def _point(session: Session, alias: Alias, model: Model, force: bool) -> AliasVi
     if alias.model_id != model.id:  # A repeated call must not cost the way back.
         alias.previous_id, alias.model_id = alias.model_id, model.id
     session.add(alias)
-    return _describe(alias)
+    return _describe_alias(alias)
 
 
-def _find(session: Session, name: str) -> Alias:
+def _find_alias(session: Session, name: str) -> Alias:
     if NAME.fullmatch(name) and (alias := session.get(Alias, name)):
         return alias
     raise NotFound("alias_not_found", f"There is no alias {name!r}. GET /aliases lists them.")
 
 
-def _describe(alias: Alias) -> AliasView:
+def _describe_alias(alias: Alias) -> AliasView:
     return AliasView(name=alias.name, model=alias.model_id, previous=alias.previous_id)

@@ -58,7 +58,7 @@ def pin_teachers(session: Session, spec: JobSpec) -> JobSpec:
 
 
 def lock_references(session: Session, models: Iterable[str], datasets: Iterable[str]) -> None:
-    """Keeps them from being deleted while a job becomes live. Raises `NotFound` for one that was.
+    """Locks a job's models and uploads against deletion. Raises `NotFound` if one is gone.
 
     The order is always the same, so that two jobs cannot wait for each other.
     """
@@ -71,7 +71,7 @@ def lock_references(session: Session, models: Iterable[str], datasets: Iterable[
 def input_keys(
     session: Session, models: Iterable[str], datasets: Iterable[str], has_data_root: bool
 ) -> InputKeys:
-    """Leaves out those that do not exist."""
+    """The artifact keys of these models and uploads, leaving out those that do not exist."""
     keys = InputKeys(has_data_root=has_data_root)
     for model in models:
         with suppress(NotFound):
@@ -91,7 +91,7 @@ def open_references(
 
 
 def names_local_files(*manifests: Manifest) -> bool:
-    """Whether any of them has a path that is neither in an upload nor in a bucket."""
+    """Whether any of the manifests has a path that is neither in an upload nor in a bucket."""
     for options in map(options_of, manifests):
         paths = [options.path, options.root, options.masks, *options.prefixes.values()]
         paths += (path for item in options.items or () for path in (item.image, item.mask))

@@ -14,10 +14,10 @@ from sqlalchemy.orm import Session, selectinload
 
 from cotea_jobs.db.database import now, own_data_root, page
 from cotea_jobs.db.heartbeats import GPU_WAIT_MINUTES, Pool, expected_pools
-from cotea_jobs.db.tables import NAME, Job, Kind, Model, Stage, new_id
+from cotea_jobs.db.tables import NAME, Job, Kind, Model, StageRow, new_id
 from cotea_jobs.errors import Conflict, NotFound
 from cotea_jobs.resources.garbage import discard
-from cotea_jobs.resources.job_log import note
+from cotea_jobs.resources.job_log import log_event
 from cotea_jobs.resources.references import lock_references
 from cotea_jobs.schemas.assignment import job_key
 from cotea_jobs.schemas.bodies import Device, ErrorView, Page, RunView, Status
@@ -25,37 +25,9 @@ from cotea_jobs.schemas.bodies import Device, ErrorView, Page, RunView, Status
 View = TypeVar("View", bound=RunView)
 
 
-def blocking_reason(job: Job, pools: Mapping[Pool, bool]) -> ErrorView | None:
-    """What keeps an unfinished job from advancing, other than its turn."""
-    if job.needs_data_root and job.data_root is None:
-        message = (
-            f"An earlier version stored this {job.kind} without its data root, so it waits. Cancel "
-            "it, then retry it on the server that has its images. Its finished stages are kept."
-        )
-        return ErrorView(code="data_root_unknown", message=message)
-    if not any(pools.values()):
-        message = f"No worker is alive, so the {job.kind} waits. Start one with `cotea worker`."
-        return ErrorView(code="no_worker", message=message)
-    able = [pool for pool in pools if not job.needs_data_root or pool.data_root == job.data_root]
-    alive = {pool.device for pool in able if pools[pool]}
-    if not alive:
-        message = (
-            f"The {job.kind} waits for a worker with the data root that it was submitted to. Start "
-            "`cotea serve` or `cotea worker` with that --data-root, which the server's log names."
-        )
-        return ErrorView(code="other_data_root", message=message)
-    if job.kind == Kind.JOB and Device.GPU in {pool.device for pool in able} - alive:
-        message = (
-            "No GPU worker is alive, so training waits. Start one, or CPU workers take over "
-            f"{GPU_WAIT_MINUTES} minutes after the last one left."
-        )
-        return ErrorView(code="no_gpu_worker", message=message)
-    return None
-
-
 @dataclass(frozen=True)
 class Runs(Generic[View]):
-    """The rows of one kind. To it, those of the other kind do not exist."""
+    """The operations on jobs, or on evaluations. Rows of the other kind are never found."""
 
     kind: Kind
     view: type[View]
@@ -99,18 +71,18 @@ class Runs(Generic[View]):
         job.id, job.kind, job.status = new_id(self.kind), self.kind, Status.QUEUED
         job.created_at, job.data_root = now(session), own_data_root(session)
         job.stages = [
-            Stage(name=name, position=position, needs=list(needs), status=Status.QUEUED)
+            StageRow(name=name, position=position, needs=list(needs), status=Status.QUEUED)
             for position, (name, needs) in enumerate(graph.items())
         ]
         lock_references(session, job.models, job.datasets)
         release_ready_stages(job, job.created_at)
         session.add(job)
         session.flush()
-        note(session, job, "submitted", "Submitted.")
+        log_event(session, job, "submitted", "Submitted.")
         return job
 
     def retry(self, session: Session, job_id: str) -> View:
-        """Finished stages stay finished. The others keep their checkpoints."""
+        """Queues the unfinished stages again, from their checkpoints. Finished ones stay so."""
         job = self.find(session, job_id, lock=True)
         if job.status not in (Status.FAILED, Status.CANCELLED):
             remedy = f"Only a failed or cancelled {self.kind} can be retried."
@@ -125,21 +97,21 @@ class Runs(Generic[View]):
         job.status, job.error, job.finished_at = Status.QUEUED, None, None
         if job.data_root is None:
             job.data_root = own_data_root(session)
-            note(session, job, "data_root_set", "It now belongs to this server's data root.")
+            log_event(session, job, "data_root_set", "It now belongs to this server's data root.")
         for stage in job.stages:
             if stage.status != Status.SUCCEEDED:
                 stage.status, stage.failures = Status.QUEUED, 0
                 stage.owner = stage.ready_at = stage.finished_at = None
         release_ready_stages(job, now(session))
-        note(session, job, "retried", "Queued again.")
+        log_event(session, job, "retried", "Queued again.")
         return self.describe(session, job)
 
     def cancel(self, session: Session, job_id: str) -> View:
-        """Takes effect at once: a running attempt loses its claim, and its worker then kills it."""
+        """Cancels at once: a running attempt loses its claim, and its worker then kills it."""
         job = self.find(session, job_id, lock=True)
         if not job.status.is_final:
             end_job(job, Status.CANCELLED, now(session))
-            note(session, job, "cancelled", "Cancelled.")
+            log_event(session, job, "cancelled", "Cancelled.")
         elif job.status != Status.CANCELLED:
             raise wrong_status(job, "Nothing is running.")
         return self.describe(session, job)
@@ -158,6 +130,34 @@ class Runs(Generic[View]):
         return self.view.model_validate(
             {"model": job.student and job.student.id} | job.summary | row
         )
+
+
+def blocking_reason(job: Job, pools: Mapping[Pool, bool]) -> ErrorView | None:
+    """What keeps an unfinished job from advancing, other than its turn."""
+    if job.needs_data_root and job.data_root is None:
+        message = (
+            f"An earlier version stored this {job.kind} without its data root, so it waits. Cancel "
+            "it, then retry it on the server that has its images. Its finished stages are kept."
+        )
+        return ErrorView(code="data_root_unknown", message=message)
+    if not any(pools.values()):
+        message = f"No worker is alive, so the {job.kind} waits. Start one with `cotea worker`."
+        return ErrorView(code="no_worker", message=message)
+    able = [pool for pool in pools if not job.needs_data_root or pool.data_root == job.data_root]
+    alive = {pool.device for pool in able if pools[pool]}
+    if not alive:
+        message = (
+            f"The {job.kind} waits for a worker with the data root that it was submitted to. Start "
+            "`cotea serve` or `cotea worker` with that --data-root, which the server's log names."
+        )
+        return ErrorView(code="other_data_root", message=message)
+    if job.kind == Kind.JOB and Device.GPU in {pool.device for pool in able} - alive:
+        message = (
+            "No GPU worker is alive, so training waits. Start one, or CPU workers take over "
+            f"{GPU_WAIT_MINUTES} minutes after the last one left."
+        )
+        return ErrorView(code="no_gpu_worker", message=message)
+    return None
 
 
 def wrong_status(job: Job, remedy: str) -> Conflict:
@@ -179,7 +179,7 @@ def end_job(job: Job, status: Status, time: datetime) -> None:
             end_stage(stage, Status.CANCELLED, time)
 
 
-def end_stage(stage: Stage, status: Status, time: datetime) -> None:
+def end_stage(stage: StageRow, status: Status, time: datetime) -> None:
     stage.status, stage.finished_at = status, time
     stage.lease_until = stage.eta_seconds = None
     if status == Status.SUCCEEDED:

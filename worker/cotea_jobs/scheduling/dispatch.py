@@ -9,7 +9,7 @@ from cotea_core.stages import CPU_ONLY_STAGES
 from cotea_jobs.backend import Backend
 from cotea_jobs.db.database import OUTAGES, now
 from cotea_jobs.db.heartbeats import Pool, expected_pools
-from cotea_jobs.db.tables import Job, Stage
+from cotea_jobs.db.tables import Job, StageRow
 from cotea_jobs.schemas.assignment import SCORE_STAGE, Attempt
 from cotea_jobs.schemas.bodies import Device, Status
 
@@ -24,13 +24,13 @@ def next_ready(session: Session, pool: Pool) -> Attempt | None:
     through CPU work and no CPU spends days on a GPU's. Either kind alone runs them all.
     """
     query = (
-        select(Stage.job_id, Stage.name, Stage.token + 1)
+        select(StageRow.job_id, StageRow.name, StageRow.token + 1)
         .join(Job)
-        .where(Stage.status == Status.QUEUED, Stage.ready_at <= now(session))
+        .where(StageRow.status == Status.QUEUED, StageRow.ready_at <= now(session))
         .where(~Job.needs_data_root | (Job.data_root == pool.data_root))
-        .order_by(Job.created_at, Job.id, Stage.position)
+        .order_by(Job.created_at, Job.id, StageRow.position)
     )
-    is_for_cpu = Stage.name.in_(_CPU_STAGES)
+    is_for_cpu = StageRow.name.in_(_CPU_STAGES)
     suits_device = is_for_cpu if pool.device == Device.CPU else ~is_for_cpu
     others = {other.data_root for other in expected_pools(session) if other.device != pool.device}
     if pool.data_root in others:
@@ -49,7 +49,7 @@ def waiting_work(backend: Backend) -> dict[Pool, Attempt]:
 
 
 def wake_workers(backend: Backend) -> None:
-    """Only saves time: if it fails, the reconciler does the same a moment later."""
+    """Wakes the workers that have work. If this fails, the reconciler does so a moment later."""
     with suppress(*OUTAGES):
         for pool in waiting_work(backend):
             backend.queue.wake(pool)

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 class Reconciler:
     def __init__(self, backend: Backend, chores: Sequence[Callable[[], None]] = ()) -> None:
-        """`chores` are the process's own, done at the start of each pass."""
+        """`chores` are the calling process's own periodic tasks, run at the start of each pass."""
         self._backend = backend
         self._chores = chores
         self._lease = backend.settings.lease_seconds
@@ -87,7 +87,7 @@ class Reconciler:
             self._transitions.expire_leases()
 
     def _announce_ready_stages(self) -> None:
-        """One message is enough: a worker that claims a stage wakes another if more are ready."""
+        """Wakes one worker per pool. A worker that claims a stage wakes the next if need be."""
         for pool, ready in waiting_work(self._backend).items():
             announced, resend_at = self._announced.get(pool, (None, 0.0))
             is_due = ready != announced or time.monotonic() >= resend_at

@@ -13,14 +13,14 @@ from sqlalchemy.orm import Session
 
 from cotea_jobs.db.database import Database, now
 from cotea_jobs.db.heartbeats import Pool
-from cotea_jobs.db.tables import Job, Model, Stage
+from cotea_jobs.db.tables import Job, Model, StageRow
 from cotea_jobs.resources.garbage import discard
-from cotea_jobs.resources.job_log import note, note_progress
+from cotea_jobs.resources.job_log import log_event, log_progress
 from cotea_jobs.resources.models import add_model
 from cotea_jobs.resources.references import input_keys, shares_data_root
 from cotea_jobs.resources.runs import end_job, end_stage, release_ready_stages
 from cotea_jobs.scheduling.dispatch import next_ready
-from cotea_jobs.schemas.assignment import Assignment, Attempt, Progress, Result, job_key
+from cotea_jobs.schemas.assignment import Assignment, Attempt, ProgressUpdate, RunResult, job_key
 from cotea_jobs.schemas.bodies import Device, ErrorView, Status
 from cotea_jobs.settings import Settings
 
@@ -43,14 +43,14 @@ class Transitions:
                     return self._start(session, stage, owner, device)
         return None
 
-    def renew(self, attempt: Attempt, *reports: Progress) -> bool:
+    def renew(self, attempt: Attempt, *reports: ProgressUpdate) -> bool:
         """Extends the lease, even a lapsed one. False if the attempt has lost its claim."""
         with self._database.write() as session:
             if not (stage := _held(session, attempt)):
                 return False
             stage.lease_until = now(session) + self._lease
             for progress in reports:
-                note_progress(session, stage, progress)
+                log_progress(session, stage, progress)
                 stage.progress, stage.eta_seconds = progress.fraction, progress.eta_seconds
                 stage.losses = progress.losses or stage.losses
             return True
@@ -63,21 +63,21 @@ class Transitions:
                 # It has got further, so a long stage outlives any number of pre-emptions.
                 stage.checkpoint_key, stage.failures = attempt.checkpoint_key, 0
 
-    def note_fall_back(self, attempt: Attempt) -> None:
-        """The log has just said that the stage started on a GPU."""
+    def log_cpu_fallback(self, attempt: Attempt) -> None:
+        """Corrects the job's log, which has just said that the stage started on a GPU."""
         with self._database.write() as session:
             if stage := _held(session, attempt):
                 message = "The GPU cannot be used, so it runs on a CPU. The worker's log says why."
-                note(session, stage, "fell_back", message, logging.WARNING)
+                log_event(session, stage, "fell_back", message, logging.WARNING)
 
-    def succeed(self, attempt: Attempt, result: Result | None = None) -> None:
-        """With a `result`, the job succeeds too, and only this stage's output stays on disk."""
+    def succeed(self, attempt: Attempt, result: RunResult | None = None) -> None:
+        """Ends the stage. With a `result` the job succeeds too, and keeps only this output."""
         with self._database.write() as session:
             if not (stage := _held(session, attempt)):
                 return
             job, time = stage.job, now(session)
             end_stage(stage, Status.SUCCEEDED, time)
-            note(session, stage, "stage_succeeded", "Finished.")
+            log_event(session, stage, "stage_succeeded", "Finished.")
             discard(session, stage.checkpoint_key)
             stage.checkpoint_key, stage.output_key = None, attempt.output_key
             release_ready_stages(job, time)
@@ -85,17 +85,17 @@ class Transitions:
                 _conclude(session, job, attempt.output_key, result)
 
     def fail(self, attempt: Attempt, error: ErrorView) -> None:
-        """For a failure that another attempt would repeat."""
+        """Fails the job, for an error that another attempt would repeat."""
         with self._database.write() as session:
             if stage := _held(session, attempt):
                 _fail(session, stage, error)
 
     def requeue(self, attempt: Attempt) -> None:
-        """For an orderly stop, which does not count as a failure."""
+        """Queues the stage again after an orderly stop, which does not count as a failure."""
         with self._database.write() as session:
             if stage := _held(session, attempt):
                 _requeue(stage, now(session))
-                note(session, stage, "handed_back", "Handed back, for a worker to resume.")
+                log_event(session, stage, "handed_back", "Handed back, for a worker to resume.")
 
     def crash(self, attempt: Attempt, cause: str) -> None:
         with self._database.write() as session:
@@ -104,8 +104,8 @@ class Transitions:
 
     def expire_leases(self) -> None:
         with self._database.read() as session:
-            lapsed = select(Stage.job_id, Stage.name, Stage.token).where(
-                Stage.status == Status.RUNNING, Stage.lease_until < now(session)
+            lapsed = select(StageRow.job_id, StageRow.name, StageRow.token).where(
+                StageRow.status == Status.RUNNING, StageRow.lease_until < now(session)
             )
             attempts = [Attempt(*row) for row in session.execute(lapsed)]
         for attempt in attempts:
@@ -129,7 +129,7 @@ class Transitions:
             for key in keys:
                 discard(session, key)
 
-    def _start(self, session: Session, stage: Stage, owner: str, device: Device) -> Assignment:
+    def _start(self, session: Session, stage: StageRow, owner: str, device: Device) -> Assignment:
         job, time = stage.job, now(session)
         job.status, job.started_at = Status.RUNNING, job.started_at or time
         stage.status, stage.started_at = Status.RUNNING, stage.started_at or time
@@ -137,7 +137,7 @@ class Transitions:
         stage.owner, stage.lease_until = owner, time + self._lease
         verb = "Resumed from a checkpoint" if stage.checkpoint_key else "Started"
         event = "resumed" if stage.checkpoint_key else "started"
-        note(session, stage, event, f"{verb} on a {device.name}.")
+        log_event(session, stage, event, f"{verb} on a {device.name}.")
         return Assignment(
             attempt=Attempt(job.id, stage.name, stage.token),
             spec=job.documents.spec,
@@ -152,8 +152,8 @@ class Transitions:
             resume_key=stage.checkpoint_key,
         )
 
-    def _retry_or_fail(self, session: Session, stage: Stage, cause: str) -> None:
-        note(session, stage, "crashed", f"Crashed: {cause}.", logging.WARNING)
+    def _retry_or_fail(self, session: Session, stage: StageRow, cause: str) -> None:
+        log_event(session, stage, "crashed", f"Crashed: {cause}.", logging.WARNING)
         stage.failures += 1
         if stage.failures <= self._max_retries:
             # At once the first time, then after 3, 8, 15… seconds.
@@ -167,7 +167,7 @@ class Transitions:
         _fail(session, stage, ErrorView(code="stage_crashed", message=message))
 
 
-def _conclude(session: Session, job: Job, output_key: str, result: Result) -> None:
+def _conclude(session: Session, job: Job, output_key: str, result: RunResult) -> None:
     job.documents.report, job.summary = result.report, job.summary | result.summary
     message = "Succeeded."
     if result.model is not None:
@@ -176,32 +176,32 @@ def _conclude(session: Session, job: Job, output_key: str, result: Result) -> No
         for stage in job.stages:  # The model outlives the job, and the rest goes now.
             stage.output_key = None
     end_job(job, Status.SUCCEEDED, now(session))
-    note(session, job, "succeeded", message)
+    log_event(session, job, "succeeded", message)
     discard(session, job_key(job.id))
 
 
-def _lock(session: Session, attempt: Attempt) -> Stage | None:
+def _lock(session: Session, attempt: Attempt) -> StageRow | None:
     """Locks the job, and only then reads its stages. None if the job was deleted."""
     job = session.get(Job, attempt.job_id, with_for_update=True)
     return next(stage for stage in job.stages if stage.name == attempt.stage) if job else None
 
 
-def _holds(attempt: Attempt, stage: Stage) -> bool:
+def _holds(attempt: Attempt, stage: StageRow) -> bool:
     return stage.status == Status.RUNNING and stage.token == attempt.token
 
 
-def _held(session: Session, attempt: Attempt) -> Stage | None:
+def _held(session: Session, attempt: Attempt) -> StageRow | None:
     stage = _lock(session, attempt)
     return stage if stage and _holds(attempt, stage) else None
 
 
-def _requeue(stage: Stage, ready_at: datetime) -> None:
+def _requeue(stage: StageRow, ready_at: datetime) -> None:
     stage.status, stage.ready_at = Status.QUEUED, ready_at
     stage.owner = stage.lease_until = stage.eta_seconds = None
 
 
-def _fail(session: Session, stage: Stage, error: ErrorView) -> None:
-    note(session, stage, "failed", f"Failed with {error.code}: {error.message}", logging.ERROR)
+def _fail(session: Session, stage: StageRow, error: ErrorView) -> None:
+    log_event(session, stage, "failed", f"Failed with {error.code}: {error.message}", logging.ERROR)
     time = now(session)
     end_stage(stage, Status.FAILED, time)
     stage.job.error = error.model_dump(mode="json")

@@ -58,24 +58,24 @@ class Assignment:
     attempt: Attempt
     spec: dict[str, Any]
     input_keys: dict[str, str]
-    """The outputs of the stages that it needs."""
+    """The artifact keys of the outputs of the stages that this one needs."""
     references: InputKeys
     resume_key: str | None
 
 
 @dataclass(frozen=True)
-class Progress:
+class ProgressUpdate:
     fraction: float
     eta_seconds: float | None = None
     losses: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Result:
+class RunResult:
     """What the last stage gives the database."""
 
     report: dict[str, Any]
     summary: dict[str, Any]
-    """The little of the report that lists show."""
+    """The few fields of the report that lists show."""
     model: ModelInfo | None = None
-    """Describes the stage's output, if that is a model."""
+    """The description of the stage's output, if that is a model."""

@@ -15,10 +15,9 @@ from cotea_core.schemas.predictions import MaskPrediction, Prediction
 from cotea_core.schemas.report import Decision, DomainScores, Measurement
 
 DEFAULT_ALIAS = "default"
+NO_MODEL = "none"
 
 Item = TypeVar("Item")
-
-NO_MODEL = "none"
 
 
 class Status(StrEnum):
@@ -44,7 +43,7 @@ class View(BaseModel):
 
 class ErrorView(View):
     code: str
-    """Stable, for programs."""
+    """The kind of error, as a stable name for programs to compare."""
     message: str
     """The cause and the remedy, for people."""
     problems: list[Problem] = []
@@ -62,11 +61,11 @@ class StageView(View):
     name: str
     status: Status
     progress: float
-    """From 0 to 1."""
+    """The share of the stage that is done, from 0 to 1."""
     attempts: int
     """How many times the stage has been started."""
     eta_seconds: float | None
-    """Null until the stage has run for long enough to tell."""
+    """The estimated time left. Null until the stage has run for long enough to tell."""
     losses: dict[str, float]
     """The latest value of each term of the loss."""
     started_at: datetime | None
@@ -82,7 +81,7 @@ class RunView(View):
     stages: list[StageView]
     error: ErrorView | None
     notice: ErrorView | None
-    """Why it cannot advance, as when no worker is alive."""
+    """Why the job or evaluation cannot advance, as when no worker is alive."""
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
@@ -92,13 +91,13 @@ class Headline(View):
     """How a student did in the job that trained it. Null until that has succeeded."""
 
     decision: Decision | None = None
-    """`check` means: label a few target images, and score it, first."""
+    """Whether to use the model. `check` means: first label a few target images, and score it."""
     metric: str | None = None
     scores: DomainScores | None = None
     balanced: DomainScores | None = None
     """The mean recall per class. Null unless a test set's classes are imbalanced."""
     estimated_target: float | None = None
-    """Estimated without labels, so a measured score counts for more. Null if it is unreliable."""
+    """The target score, estimated without labels. Null if unreliable. Prefer a measured score."""
 
 
 class JobView(Headline, RunView):
@@ -113,7 +112,7 @@ class JobView(Headline, RunView):
 
 
 class EvaluationView(RunView):
-    """It has one stage, `score`. The counts and the score are null until it has succeeded."""
+    """A model applied to a manifest. The counts and the score are null until it has succeeded."""
 
     model: str
     """The model's id. The model may have been deleted since."""
@@ -125,7 +124,7 @@ class EvaluationView(RunView):
     unreadable: int | None = None
     metric: str | None = None
     score: float | None = None
-    """In percent. Null too if no image had a label."""
+    """The score on the labelled images, in percent. Null too if no image had a label."""
     interval: tuple[float, float] | None = None
     """The score's 95% confidence interval."""
     warnings: list[str] = []
@@ -134,7 +133,7 @@ class EvaluationView(RunView):
 class EvaluationDetail(EvaluationView):
     classes: list[str] | None = None
     measurement: Measurement | None = None
-    """The score again, with each class's, and the confusion matrix."""
+    """The overall score, with each class's score and the confusion matrix."""
 
 
 class LossPoint(View):
@@ -150,7 +149,7 @@ class LogEntryView(View):
     time: datetime
     level: str
     event: str
-    """Stable, for programs."""
+    """The kind of event, as a stable name for programs to compare."""
     stage: str | None
     attempt: int | None
     message: str
@@ -172,19 +171,19 @@ class ModelInfo(Headline):
     input_size: tuple[int, int]
     """The height and width to which images are resized."""
     size_bytes: int | None = None
-    """Of the bundle's files."""
+    """The total size of the bundle's files."""
     precision: str | None = None
-    """In which /predict computes, on a machine like the one that exported it."""
+    """The precision in which /predict computes, on a machine like the one that exported it."""
     provenance: dict[str, Any] | None = None
-    """The settings, versions and data hashes that made it. Null in lists."""
+    """The settings, versions and data hashes that made the model. Null in lists."""
 
 
 class ModelView(ModelInfo):
     id: str
     name: str | None
-    """The label that it was imported with."""
+    """The label that the model was imported with."""
     job: str | None
-    """The job that trained it, unless that was deleted or ran on another server."""
+    """The job that trained the model, unless that job was deleted or ran on another server."""
     aliases: list[str]
     created_at: datetime
 
@@ -193,28 +192,28 @@ class AliasView(View):
     name: str
     model: str
     previous: str | None
-    """The model that it pointed to before, unless that was deleted."""
+    """The model that the alias pointed to before, unless that model was deleted."""
 
 
 class FileView(View):
     name: str
     path: str
-    """As a job names it."""
+    """The path by which a job names this file or folder."""
     kind: Literal["folder", "image", "file"]
     size_bytes: int | None
-    """Null for a folder."""
+    """The file's size. Null for a folder."""
 
 
 class Page(View, Generic[Item]):
     items: list[Item]
     total: int
-    """On all pages together."""
+    """The number of items on all pages together."""
 
 
 class Predictions(View):
     model: str
     predictions: list[Prediction | MaskPrediction | Failure]
-    """One per image, in the order sent."""
+    """A prediction or an error for each image, in the order sent."""
 
 
 class MethodView(View):
@@ -239,7 +238,7 @@ class Health(View):
 
 class EvaluationSpec(Schema):
     model: str = Field(DEFAULT_ALIAS, min_length=1, max_length=200)
-    """An id or alias. An alias is resolved at once."""
+    """The model's id or alias. An alias is resolved on submission."""
     data: Manifest
     """The images to predict. Those with a label or a mask are also scored."""
 
@@ -248,7 +247,7 @@ class AliasMove(Schema):
     expected: str | None = Field(None, pattern=rf"^(model_[0-9a-z]{{1,58}}|{NO_MODEL})$")
     """The id of the model that the alias must point to now, or `none` if it must not exist yet."""
     force: bool = False
-    """Move it even to a model that was rejected."""
+    """Whether to move the alias even to a model that was rejected."""
 
 
 class AliasTarget(AliasMove):

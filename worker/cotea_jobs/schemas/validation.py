@@ -19,7 +19,7 @@ _MESSAGES = {
 
 
 def parse(schema: type[Body], body: object) -> Body:
-    """Refuses a body in the words that the API would use."""
+    """Validates a body, and refuses a bad one in the words that the API would use."""
     try:
         return schema.model_validate(body)
     except ValidationError as invalid:
@@ -28,7 +28,7 @@ def parse(schema: type[Body], body: object) -> Body:
 
 
 def describe_invalid_request(errors: Sequence[Any], body: object) -> CoteaError:
-    """Each error's `loc` starts with the part of the request, such as `body` or `query`."""
+    """One error for all of pydantic's. Each `loc` starts with a place, such as `body`."""
     problems: dict[str, Problem] = {}
     for error in errors[:_MOST_PROBLEMS]:
         kind, (place, *path) = error["type"], error["loc"]
@@ -59,7 +59,7 @@ def describe_invalid_request(errors: Sequence[Any], body: object) -> CoteaError:
 def _without_union_branches(
     path: Sequence[str | int], value: Any, *, is_missing: bool
 ) -> list[str | int]:
-    """Pydantic puts the names of types into a path. They are the parts that the body lacks."""
+    """The path without the type names that pydantic adds, which are the parts the body lacks."""
     kept: list[str | int] = []
     for part in path[:-1] if is_missing else path:
         is_key = isinstance(value, dict) and part in value

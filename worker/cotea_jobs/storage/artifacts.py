@@ -14,6 +14,32 @@ from cotea_jobs.storage.disk import sync, sync_tree
 from cotea_jobs.storage.s3_store import LocalCopies, S3Store
 
 
+class ArtifactStore(Protocol):
+    """Files and folders under keys like `jobs/ID/prepare.1`.
+
+    An artifact counts only once the database names its key, and two attempts never share a key.
+    Any call may be slow, or raise `StoreUnavailable`.
+    """
+
+    def put_folder(self, key: str, folder: Path) -> None:
+        """Stores the folder durably under a new key. The folder may be gone afterwards."""
+
+    def put_file(self, key: str, file: Path) -> None:
+        """Stores a synced file, atomically replacing what the key held."""
+
+    def hold(self, key: str) -> AbstractContextManager[Path]:
+        """The artifact on this host's disk, to be read only. Raises `ArtifactMissing`."""
+
+    def delete(self, key: str) -> None:
+        """Removes the artifact and all under `key/`, if there are any."""
+
+    def check(self) -> None:
+        """Raises unless the store can be used."""
+
+    def tidy(self) -> None:
+        """Frees what this host keeps of artifacts that other hosts have deleted."""
+
+
 class FolderStore:
     def __init__(self, root: Path) -> None:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -57,7 +83,7 @@ class FolderStore:
             raise StoreUnavailable(f"{self.root} is missing, or cannot be written to.")
 
     def tidy(self) -> None:
-        """It keeps no copies."""
+        """Does nothing, since a folder store keeps no local copies."""
 
     def _make_way_for(self, key: str) -> Path:
         path = self.root / key
@@ -67,32 +93,6 @@ class FolderStore:
     def _sync_parents(self, key: str) -> None:
         for parent in Path(key).parents:
             sync(self.root / parent)
-
-
-class ArtifactStore(Protocol):
-    """Files and folders under keys like `jobs/ID/prepare.1`.
-
-    An artifact counts only once the database names its key, and two attempts never share a key.
-    Any call may be slow, or raise `StoreUnavailable`.
-    """
-
-    def put_folder(self, key: str, folder: Path) -> None:
-        """Stores the folder durably under a new key. The folder may be gone afterwards."""
-
-    def put_file(self, key: str, file: Path) -> None:
-        """Stores a synced file, atomically replacing what the key held."""
-
-    def hold(self, key: str) -> AbstractContextManager[Path]:
-        """The artifact on this host's disk, to be read only. Raises `ArtifactMissing`."""
-
-    def delete(self, key: str) -> None:
-        """Removes the artifact and all under `key/`, if there are any."""
-
-    def check(self) -> None:
-        """Raises unless the store can be used."""
-
-    def tidy(self) -> None:
-        """Frees what this host keeps of artifacts that other hosts have deleted."""
 
 
 def open_store(settings: Settings) -> ArtifactStore:

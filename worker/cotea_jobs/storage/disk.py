@@ -13,7 +13,6 @@ from pathlib import Path
 from cotea_jobs.errors import is_disk_full
 
 _MOST_SEPARATE_SYNCS = 1000
-
 _LEAST_ROOM_BYTES = 2 * 2**20
 # SQLite's log grows to 4 MiB, and may then add as much to the database.
 RESERVE_BYTES = 16 * 2**20
@@ -64,7 +63,7 @@ def if_free(folder: Path) -> Iterator[bool]:
 
 @contextmanager
 def temporary_folder(home: Path) -> Iterator[Path]:
-    """In the home, since the system's own is often small, or memory."""
+    """A temporary folder in the home, since the system's own is often small, or in memory."""
     folder = home / "tmp" / secrets.token_hex(8)
     with held_folder(folder):
         try:
@@ -78,30 +77,6 @@ def remove_abandoned_temporaries(home: Path) -> None:
         with if_free(folder) as is_free:
             if is_free:
                 shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def _locked(folder: Path, operation: int) -> Iterator[bool]:
-    descriptor, is_locked = None, False
-    try:
-        with suppress(BlockingIOError, FileNotFoundError):
-            descriptor = os.open(folder, os.O_RDONLY)
-            fcntl.flock(descriptor, operation)
-            # It may have been removed, and even made again, while this waited.
-            is_locked = os.path.samestat(os.fstat(descriptor), folder.stat())
-        yield is_locked
-    finally:
-        if descriptor is not None:
-            os.close(descriptor)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def check_room(folder: Path) -> None:
@@ -129,3 +104,27 @@ def using_reserve(file: Path) -> Iterator[None]:
             with suppress(OSError):
                 while (missing := RESERVE_BYTES - os.fstat(reserve.fileno()).st_size) > 0:
                     reserve.write(os.urandom(min(missing, 2**18)))  # Zeros might be compressed.
+
+
+@contextmanager
+def _locked(folder: Path, operation: int) -> Iterator[bool]:
+    descriptor, is_locked = None, False
+    try:
+        with suppress(BlockingIOError, FileNotFoundError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            fcntl.flock(descriptor, operation)
+            # It may have been removed, and even made again, while this waited.
+            is_locked = os.path.samestat(os.fstat(descriptor), folder.stat())
+        yield is_locked
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

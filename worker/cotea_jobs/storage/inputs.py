@@ -15,10 +15,15 @@ from cotea_core.errors import CoteaError
 from cotea_core.schemas import limits
 from cotea_jobs.errors import unknown_dataset
 from cotea_jobs.schemas.assignment import InputKeys
-from cotea_jobs.settings import Settings
+from cotea_jobs.settings import HOME_FOLDERS, Settings
 from cotea_jobs.storage.artifacts import ArtifactStore
 from cotea_jobs.storage.disk import temporary_folder
-from cotea_jobs.storage.s3 import connect, lasting_fault, outlasting_throttling, reaching_s3
+from cotea_jobs.storage.s3 import (
+    connect,
+    permanent_fault,
+    retry_when_throttled,
+    translating_s3_errors,
+)
 
 # A file is read just after it is fetched, by one of a few threads, so the newest ones must stay.
 _ALWAYS_KEPT = 256
@@ -26,7 +31,7 @@ _MAX_KEY_BYTES = 1024
 
 
 class S3Inputs:
-    """Downloads for one reading of one job, into `folder`. Thread-safe."""
+    """A thread-safe cache, in `folder`, of the S3 objects that one job reads."""
 
     def __init__(self, prefixes: Sequence[str], folder: Path, max_bytes: int) -> None:
         self._prefixes, self._folder, self._max_bytes = tuple(prefixes), folder, max_bytes
@@ -36,7 +41,7 @@ class S3Inputs:
         self._lock = threading.Lock()
 
     def fetch(self, uri: str) -> Path | None:
-        """None if there is no such object."""
+        """A local copy of the object, or None if there is no such object."""
         with self._lock:
             if uri in self._files:
                 self._files.move_to_end(uri)
@@ -44,7 +49,7 @@ class S3Inputs:
         file = self._download(uri)
         return file and self._keep(uri, file)
 
-    @outlasting_throttling
+    @retry_when_throttled
     def _download(self, uri: str) -> Path | None:
         bucket, _, key = uri.removeprefix("s3://").partition("/")
         if not uri.startswith(self._prefixes) or ".." in key.split("/"):
@@ -55,13 +60,13 @@ class S3Inputs:
         is_odd = NOT_TEXT.search(key) or not {"", "."}.isdisjoint(key.split("/"))
         if is_odd or len(key.encode()) > _MAX_KEY_BYTES:
             return None
-        with reaching_s3():
+        with translating_s3_errors():
             try:
                 download = self._connect(f"s3://{bucket}").get(key)
             except (FileNotFoundError, ValueError):  # The second is for a key that none can have.
                 return None
             except exceptions.PermissionDeniedError as error:
-                if (fault := lasting_fault(error)) and fault.code != "s3_denied":
+                if (fault := permanent_fault(error)) and fault.code != "s3_denied":
                     raise  # It is no fault of this one object.
                 message = "The server's credentials may not read it, or it does not exist."
                 raise CoteaError("s3_denied", message) from None
@@ -109,11 +114,13 @@ def open_inputs(
         root = settings.data_root
         if not keys.has_data_root:  # A manifest in a bucket may still list local paths.
             root = held.enter_context(temporary_folder(settings.home))
-        yield DataAccess(root, dataset, fetch_s3, is_shared=True, private=_own(settings)), bundles
+        yield (
+            DataAccess(root, dataset, fetch_s3, is_shared=True, private=_private_folders(settings)),
+            bundles,
+        )
 
 
-def _own(settings: Settings) -> list[Path]:
+def _private_folders(settings: Settings) -> list[Path]:
     """The service's own folders. The data root may hold the home, or be the home."""
-    inner = ("artifacts", "cache", "copies", "scratch", "tmp")
     store = [Path(settings.artifact_store)] if settings.artifact_store else []
-    return [settings.home, *(settings.home / name for name in inner), *store]
+    return [settings.home, *(settings.home / name for name in HOME_FOLDERS), *store]

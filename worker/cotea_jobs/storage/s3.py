@@ -21,7 +21,7 @@ THROTTLING_SECONDS = 60.0
 _LONGEST_PAUSE_SECONDS = 8.0
 # The client tells what the server answered only in an error's text.
 _THROTTLED = re.compile(r"status code: (429|503) ")
-_LASTING_FAULTS = {
+_PERMANENT_FAULTS = {
     r"redirect without LOCATION|<Code>(AuthorizationHeaderMalformed|IllegalLocationConstraint)": (
         "s3_wrong_region",
         "The bucket is in another region. Set the server's AWS_REGION to the bucket's.",
@@ -54,9 +54,9 @@ class _Throttled(StoreUnavailable):
 
 
 def connect(url: str) -> store.S3Store:
-    """To `s3://BUCKET`, or to what lies under `s3://BUCKET/PREFIX`."""
+    """A client for `s3://BUCKET`, or for what lies under `s3://BUCKET/PREFIX`."""
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
-    with reaching_s3():
+    with translating_s3_errors():
         return store.S3Store(
             bucket,
             prefix=prefix.strip("/") or None,
@@ -65,13 +65,13 @@ def connect(url: str) -> store.S3Store:
                 "timeout": timedelta(days=1),  # Of a whole transfer, however large.
                 "read_timeout": timedelta(minutes=2),
             },
-            # About a second in all, so that an outage shows at once. See `outlasting_throttling`.
+            # About a second in all, so that an outage shows at once. See `retry_when_throttled`.
             retry_config={"max_retries": 5, "retry_timeout": timedelta(seconds=20)},
         )
 
 
 @contextmanager
-def reaching_s3() -> Iterator[None]:
+def translating_s3_errors() -> Iterator[None]:
     """Raises `StoreUnavailable` for the server's faults, and lets this host's own through."""
     try:
         yield
@@ -79,17 +79,17 @@ def reaching_s3() -> Iterator[None]:
         if getattr(error, "errno", None) is not None:
             raise
         detail = str(error).partition("\n")[0]
-        if reason := lasting_fault(error):
+        if reason := permanent_fault(error):
             raise StoreRefused(detail, reason) from None
         raise (_Throttled if _THROTTLED.search(detail) else StoreUnavailable)(detail) from None
 
 
-def lasting_fault(error: Exception) -> CoteaError | None:
-    faults = (fault for sign, fault in _LASTING_FAULTS.items() if re.search(sign, str(error)))
+def permanent_fault(error: Exception) -> CoteaError | None:
+    faults = (fault for sign, fault in _PERMANENT_FAULTS.items() if re.search(sign, str(error)))
     return next((CoteaError(*fault) for fault in faults), None)
 
 
-def outlasting_throttling(call: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def retry_when_throttled(call: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Repeats the call while S3 asks to slow down, with pauses that grow."""
 
     @wraps(call)

@@ -14,22 +14,29 @@ import obstore
 
 from cotea_jobs.errors import ArtifactMissing
 from cotea_jobs.storage.disk import held_folder, if_free, one_at_a_time, sync_tree
-from cotea_jobs.storage.s3 import connect, outlasting_throttling, reaching_s3
+from cotea_jobs.storage.s3 import connect, retry_when_throttled, translating_s3_errors
 
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+
+# S3 allows 10,000 parts, which at this size hold the largest upload.
+_PART_BYTES = 16 * 2**20
+_BLOCK_BYTES = 2**18
 CONTENT = "content"
 _SIZE_FILE = "size"
-"""Written last and removed first, so it marks a whole copy. Its time is that of the last use."""
+"""The file that marks a whole copy: written last, removed first, and touched at each use."""
 
 
 class LocalCopies:
-    """Past `max_bytes`, the least recently used copies go. The latest and any in use stay."""
+    """An LRU cache of artifacts, up to `max_bytes`. The latest and any in use always stay."""
 
     def __init__(self, root: Path, max_bytes: int) -> None:
         self._root, self._max_bytes = root, max_bytes
 
     @contextmanager
     def hold(self, key: str, fill: Callable[[Path], object]) -> Iterator[Path]:
-        """If there is no copy, `fill` must create `CONTENT` in the empty folder that it gets."""
+        """Pins the key's copy. If there is none, `fill` must create `CONTENT` in its folder."""
         entry = self._entry(key)
         try:
             with held_folder(entry):
@@ -44,7 +51,7 @@ class LocalCopies:
         return [unquote(entry.name) for entry in self._root.glob("*")]
 
     def drop(self, key: str) -> bool:
-        """False if the copy is in use."""
+        """Removes the key's copy. Returns False, and leaves it, if it is in use."""
         entry = self._entry(key)
         with if_free(entry) as is_free:
             if is_free:
@@ -82,14 +89,6 @@ class LocalCopies:
             (entry / _SIZE_FILE).write_text(str(size))
 
 
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
-
-# S3 allows 10,000 parts, which at this size hold the largest upload.
-_PART_BYTES = 16 * 2**20
-_BLOCK_BYTES = 2**18
-
-
 class S3Store:
     def __init__(self, url: str, copies: LocalCopies) -> None:
         self._bucket, self._copies = connect(url), copies
@@ -100,9 +99,9 @@ class S3Store:
         with self._copies.hold(key, lambda files: shutil.move(folder, files / CONTENT)):
             pass
 
-    @outlasting_throttling
+    @retry_when_throttled
     def put_file(self, key: str, file: Path) -> None:
-        with reaching_s3():
+        with translating_s3_errors():
             writer = obstore.open_writer(
                 self._bucket, _object(key), buffer_size=_PART_BYTES, max_concurrency=4
             )
@@ -117,7 +116,7 @@ class S3Store:
         return self._copies.hold(key, partial(self._download, key))
 
     def delete(self, key: str) -> None:
-        with reaching_s3():
+        with translating_s3_errors():
             below = [found["path"] for found in self._bucket.list(key).collect()]
             with suppress(FileNotFoundError):
                 self._bucket.delete([*below, _object(key)])
@@ -126,21 +125,21 @@ class S3Store:
                 self._copies.drop(copy)
 
     def check(self) -> None:
-        with reaching_s3():
+        with translating_s3_errors():
             self._bucket.list_with_delimiter("check")
 
     def tidy(self) -> None:
         self._copies.trim()
         for key in self._copies.keys():  # noqa: SIM118
-            with reaching_s3():
+            with translating_s3_errors():
                 try:
                     self._bucket.head(_object(key))
                 except FileNotFoundError:
                     self._copies.drop(key)
 
-    @outlasting_throttling
+    @retry_when_throttled
     def _download(self, key: str, folder: Path) -> None:
-        with reaching_s3():
+        with translating_s3_errors():
             try:
                 chunks = iter(self._bucket.get(_object(key)).stream(_BLOCK_BYTES))
             except FileNotFoundError:

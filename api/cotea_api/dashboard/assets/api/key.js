@@ -26,7 +26,7 @@ export function keyHeaders() {
     : {};
 }
 
-/** All the requests that were refused together wait for one answer. */
+/** Asks the user for the key. All the requests that were refused together wait for one answer. */
 export function askForKey(refusal) {
   asking ??= dialog("This server needs its key", (close) => keyForm(refusal, close), {
     required: true,

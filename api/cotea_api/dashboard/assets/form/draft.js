@@ -10,7 +10,7 @@ export class Draft extends EventTarget {
     return field.split(".").reduce((value, key) => value?.[key], this.body) ?? undefined;
   }
 
-  /** Undefined removes the field, and any object that this leaves empty. */
+  /** Sets a field. Undefined removes it, and any object that this leaves empty. */
   set(field, value) {
     this.body = withValue(this.body, field.split("."), value) ?? {};
     this.dispatchEvent(new CustomEvent("change", { detail: field }));

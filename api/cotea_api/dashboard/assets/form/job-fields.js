@@ -3,25 +3,16 @@
 import { modelLabel } from "../models/labels.js";
 import { fill, h, prose } from "../ui/dom.js";
 import { choices, field, select } from "../ui/fields.js";
-import { words } from "../ui/format.js";
+import { TASKS, words } from "../ui/format.js";
 import { card, folded, hint } from "../ui/widgets.js";
 import { imagesField } from "./images-field.js";
 import { placeFor } from "./problems.js";
 import { schemaFields } from "./schema.js";
 
 const EXPLANATIONS = {
-  classification: "One class for each image",
-  segmentation: "One class for each pixel",
   fast: "A frozen backbone. For photos and drawings; minutes on a CPU",
   finetune: "Also trains the backbone. For imagery unlike web photos",
   paper: "The paper's own recipe. Needs a GPU",
-};
-
-const LAYOUTS = {
-  classification:
-    "A labelled set is a folder for each class, as in `cat/01.jpg`, or a CSV, JSON Lines or list file.",
-  segmentation:
-    "A labelled set is a folder with `images/01.jpg` and `masks/01.png`, or a COCO, CSV or JSON Lines file.",
 };
 
 export const SETS = {
@@ -39,7 +30,7 @@ export const SETS = {
   },
 };
 
-/** `server` has its `schemas`, its `methods` for each task, and its `models`. */
+/** The form's sections. `server` has its `schemas`, its `methods` for each task, and its `models`. */
 export function jobFields(draft, server) {
   const { schemas } = server;
   const settings = schemas.job;
@@ -48,7 +39,7 @@ export function jobFields(draft, server) {
     const options = settings[name].enum.map((option) => [
       option,
       words(option),
-      EXPLANATIONS[option],
+      TASKS[option]?.explanation ?? EXPLANATIONS[option],
     ]);
     return placeFor(
       name,
@@ -62,7 +53,8 @@ export function jobFields(draft, server) {
   const method = (role, label) => methodFields(draft, role, label, server.methods, valueOf);
   const [uda, student] = [method("uda", "Adaptation method"), method("student", "Student method")];
   const layout = hint();
-  const describeLayout = () => fill(layout, prose(LAYOUTS[valueOf("task")]));
+  const describeLayout = () =>
+    fill(layout, prose(`A labelled set is ${TASKS[valueOf("task")].layout}.`));
   describeLayout();
   draft.onChange(describeLayout);
 

@@ -73,7 +73,7 @@ function typedIn(kinds, schema, value, set) {
   return input;
 }
 
-/** What is neither a number nor JSON is sent as it is, and the server says what is wrong. */
+/** Reads typed text as a number or JSON. Other text is sent as it is, for the server to judge. */
 function parsed(text) {
   try {
     return Number.isFinite(Number(text)) ? Number(text) : JSON.parse(text);

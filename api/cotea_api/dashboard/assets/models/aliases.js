@@ -10,7 +10,7 @@ import { chips, notice, table } from "../ui/widgets.js";
 const modelLink = (model) =>
   model && [h("a", { href: `#/models/${model.id}` }, model.id), " ", decisionBadge(model)];
 
-/** Each alias also gets its two models in full, as `now` and `before`. */
+/** Fetches the aliases, each with its two models in full, as `now` and `before`. */
 export async function loadAliases(signal) {
   const aliases = await everything("aliases", signal);
   const ids = new Set(aliases.flatMap(({ model, previous }) => [model, previous]).filter(Boolean));
@@ -99,7 +99,7 @@ const cautions = (model) => [
   isRejected(model) && consent("Use this rejected model anyway"),
 ];
 
-/** The server refuses unless the alias is still on `expected`, where this page shows it. */
+/** Moves an alias. The server refuses unless it is still on `expected`, where this page shows it. */
 async function move(name, expected, model, refresh) {
   const json = { model: model.id, expected, force: isRejected(model) };
   try {

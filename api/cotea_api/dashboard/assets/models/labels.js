@@ -6,13 +6,13 @@ const CLASSES_SHOWN = 3;
 
 export const modelName = (model) => model.name || model.id;
 
-/** Ids look alike, so the first classes help to tell models apart. */
+/** A model's first classes, which tell models apart better than their ids do. */
 export function classPreview({ classes }) {
   const more = classes.length - CLASSES_SHOWN;
   return classes.slice(0, CLASSES_SHOWN).join(", ") + (more > 0 ? ` and ${number(more)} more` : "");
 }
 
-/** For a list of options. */
+/** A model's name in a list of options. */
 export function modelLabel(model) {
   const aliases = model.aliases.length ? `${model.aliases.join(", ")} · ` : "";
   return `${aliases}${modelName(model)} · ${words(model.decision)} · ${classPreview(model)}`;

@@ -62,7 +62,7 @@ export function maskResult({ mask, overlay, shares }, original, classes, fileNam
   ];
 }
 
-/** The legend takes its colours from the mask's own PLTE chunk, so that the two cannot differ. */
+/** The colours in a mask's own PLTE chunk, so that the legend cannot differ from the mask. */
 function paletteOf(png) {
   const bytes = atob(png);
   const start = bytes.indexOf("PLTE") + "PLTE".length;

@@ -2,8 +2,8 @@ import { download, get } from "../api/requests.js";
 import { liveRun } from "../runs/live.js";
 import { actionButton } from "../ui/dialogs.js";
 import { fill, h, prose } from "../ui/dom.js";
-import { ago, number } from "../ui/format.js";
-import { bars, bigFigures, metricName, score } from "../ui/scores.js";
+import { TASKS, ago, number } from "../ui/format.js";
+import { METRICS, bars, bigFigures, score } from "../ui/scores.js";
 import { card, heading, hint, notice, row, scrolling } from "../ui/widgets.js";
 
 export async function evaluationPage({ id, signal }) {
@@ -46,7 +46,7 @@ function summary({
   return card(
     null,
     bigFigures([
-      ...(value === null ? [] : [[metricName(metric), score(value), range]]),
+      ...(value === null ? [] : [[METRICS[metric].name, score(value), range]]),
       ["Images", number(images)],
       ["Labelled", number(labelled)],
       ["Unreadable", number(unreadable)],
@@ -56,8 +56,9 @@ function summary({
     row(
       actionButton("Predictions as CSV", predictions("csv")),
       actionButton("Predictions as JSON Lines", predictions("jsonl")),
-      task === "segmentation" &&
-        actionButton("Masks as a zip", () => download(`evaluations/${id}/masks`)),
+      TASKS[task].downloads.map(([title, path]) =>
+        actionButton(title, () => download(`evaluations/${id}/${path}`)),
+      ),
     ),
   );
 }
@@ -76,7 +77,7 @@ function details({ metric, per_class, mistakes }) {
     "div",
     { class: "pair" },
     card(
-      metric === "miou" ? "IoU of each class" : "Recall of each class",
+      METRICS[metric].perClass,
       hint("The weakest first."),
       scrolling(
         "Classes",

@@ -23,7 +23,7 @@ export async function jobPage({ id, signal }) {
   const decision = h("span", {});
   let settings;
 
-  /** Only once they are asked for, since they can list millions of images. */
+  /** Loads the job's settings when they are first asked for, since they can list millions of images. */
   async function loadSettings() {
     const body = withoutBlanks(await get(`jobs/${id}/spec`, {}, signal));
     const actions = row(
@@ -98,7 +98,7 @@ function nextSteps(job) {
   ];
 }
 
-/** Without the nulls and empty objects that stand for "not set". A colour's null means "ignore". */
+/** A job without the nulls and empty objects that mean "not set". A colour's null is kept. */
 function withoutBlanks(value, name) {
   if (value === null || typeof value !== "object" || Array.isArray(value))
     return value ?? undefined;

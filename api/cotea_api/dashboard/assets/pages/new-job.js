@@ -14,7 +14,7 @@ import { card, folded, heading, hint, notice, waiting } from "../ui/widgets.js";
 const SAVED_DRAFT = "cotea.job";
 let oversizedDraft;
 
-/** One that is too large for the browser's storage lasts until the page is reloaded. */
+/** Saves the unsent job. One too large for the browser's storage lasts until the page reloads. */
 function saveDraft(body) {
   try {
     sessionStorage.setItem(SAVED_DRAFT, JSON.stringify(body));
@@ -132,7 +132,7 @@ export async function newJobPage({ signal }) {
   ];
 }
 
-/** The server would name the missing domain, and not the set that the form shows. */
+/** The draft's body. Throws if a set is missing, since the server would name only its domain. */
 function completeBody(draft) {
   const missing = Object.keys(SETS).filter((field) => !SETS[field].optional && !draft.get(field));
   const problems = missing.map((field) => ({ field, message: "Choose these images." }));

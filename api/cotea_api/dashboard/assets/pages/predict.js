@@ -79,13 +79,13 @@ function resultCard({ path, file }) {
     element,
     wait: () => show(original, waiting("Predicting…")),
     release: () => URL.revokeObjectURL(url),
-    async predict({ id, task, classes }, signal) {
-      const isMask = task === "segmentation";
-      const query = { model: id, overlay: isMask || undefined };
+    async predict({ id, classes }, signal) {
+      const query = { model: id, overlay: true };
       const headers = { "Content-Type": "application/octet-stream" };
       try {
         const [answer] = (await send("POST", "predict", { query, body: file, headers, signal }))
           .predictions;
+        const isMask = "mask" in answer;
         element.classList.toggle("mask", isMask);
         show(
           isMask ? maskResult(answer, original, classes, file.name) : labelResult(answer, original),

@@ -9,7 +9,7 @@ import { card, notice, statusBadge } from "../ui/widgets.js";
 import { logView, lossCurves } from "./history.js";
 import { isFinal, stageList } from "./stages.js";
 
-/** `noun` is "job" or "evaluation". `onSuccess` is given the run once it has succeeded. */
+/** Follows a run, whose `noun` is "job" or "evaluation". `onSuccess` gets it once it has succeeded. */
 export async function liveRun({ noun, id, signal, deletion, onSuccess }) {
   const path = `${noun}s/${id}`;
   const [losses, log] = [lossCurves(), logView()];

@@ -4,14 +4,13 @@ import { download } from "../api/requests.js";
 import { ask } from "../ui/dialogs.js";
 import { h, prose } from "../ui/dom.js";
 import { field } from "../ui/fields.js";
+import { TASKS } from "../ui/format.js";
 
 export function askForSample(job) {
   const images = h("input", { type: "number", min: 1, value: 100, required: true });
-  const labelling =
-    job.task === "segmentation" ? "Put a mask for each in `masks`." : "Fill in its `labels.csv`.";
   const steps = [
     "Download a zip of random target images.",
-    labelling,
+    TASKS[job.task].labelling,
     "Upload the folder with “Score on data”, on the model's page.",
   ];
   return ask({

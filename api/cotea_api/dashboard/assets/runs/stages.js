@@ -26,7 +26,7 @@ export function stageList({ stages }) {
   );
 }
 
-/** For a row of a list. */
+/** A run's progress in brief, for a row of a list. */
 export function briefStatus(run) {
   const running = run.stages.find((stage) => stage.status === "running");
   const state = run.notice

@@ -17,7 +17,7 @@ export const jsonBlock = (value) => codeBlock(JSON.stringify(value, null, 2));
 
 const MOST_ITEMS = 100;
 
-/** A job can list millions of images, which no page could show. */
+/** Shows a value as JSON, cut short, since a job can list millions of images. */
 export function jobBlock(body) {
   const abridged = (key, value) =>
     key === "items" && value?.length > MOST_ITEMS

@@ -69,7 +69,7 @@ export function ask({ title, content, confirm, danger = false, dismiss = "Cancel
   });
 }
 
-/** For the content of `ask`, which cannot be confirmed until this box is ticked. */
+/** A checkbox for the content of `ask`, which cannot be confirmed until it is ticked. */
 export const consent = (label) => checkbox(label, h("input", { type: "checkbox", required: true }));
 
 /** Runs `action` unless the element's last one is still running. It keeps the focus. */

@@ -32,7 +32,7 @@ export function redrawing(element, draw) {
   };
 }
 
-/** The API's messages put names between backticks. */
+/** Text in which whatever stands between backticks, as in the API's messages, is shown as code. */
 export function prose(text) {
   return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
 }

@@ -22,7 +22,7 @@ export function checkbox(label, control, help) {
   );
 }
 
-/** `options` are [value, label] pairs. */
+/** A drop-down list, whose `options` are [value, label] pairs. */
 export function select(options, value, onChange) {
   const element = h(
     "select",

@@ -4,7 +4,7 @@ import { whileBusy } from "./dialogs.js";
 import { h } from "./dom.js";
 import { waiting } from "./widgets.js";
 
-/** `input` holds the attributes of a file input, such as `multiple` or `webkitdirectory`. */
+/** A button that picks files. `input` holds the input's attributes, such as `multiple`. */
 export function fileButton(label, input, take, kind) {
   const chooser = h("input", { type: "file", hidden: true, ...input });
   chooser.addEventListener("change", () => {

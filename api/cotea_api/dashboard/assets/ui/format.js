@@ -9,6 +9,22 @@ const TIME_UNITS = [
 ];
 const relative = new Intl.RelativeTimeFormat("en", { numeric: "auto" });
 
+/** All that the pages say or offer differently for each task. */
+export const TASKS = {
+  classification: {
+    explanation: "One class for each image",
+    layout: "a folder for each class, as in `cat/01.jpg`, or a CSV, JSON Lines or list file",
+    labelling: "Fill in its `labels.csv`.",
+    downloads: [],
+  },
+  segmentation: {
+    explanation: "One class for each pixel",
+    layout: "a folder with `images/01.jpg` and `masks/01.png`, or a COCO, CSV or JSON Lines file",
+    labelling: "Put a mask for each in `masks`.",
+    downloads: [["Masks as a zip", "masks"]],
+  },
+};
+
 export const number = (value) => value.toLocaleString("en");
 
 export const count = (amount, one, many = `${one}s`) =>

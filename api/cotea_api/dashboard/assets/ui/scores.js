@@ -3,11 +3,14 @@
 import { h } from "./dom.js";
 import { notice } from "./widgets.js";
 
-export const metricName = (metric) => (metric === "miou" ? "mIoU" : "Accuracy");
+export const METRICS = {
+  accuracy: { name: "Accuracy", perClass: "Recall of each class" },
+  miou: { name: "mIoU", perClass: "IoU of each class" },
+};
 
 export const score = (value) => `${value.toFixed(1)}%`;
 
-export const metricScore = (value, metric) => noted(score(value), metricName(metric));
+export const metricScore = (value, metric) => noted(score(value), METRICS[metric].name);
 
 const DECISIONS = {
   ship: ["good", "Ship", "Its report found no reason to hold this model back."],
@@ -17,7 +20,7 @@ const DECISIONS = {
 
 export const isRejected = ({ decision }) => decision === "reject";
 
-/** Of a job or a model. A job has no decision until it has succeeded. */
+/** A badge with a job's or a model's decision. A job has none until it has succeeded. */
 export function decisionBadge({ decision }) {
   if (!decision) return null;
   const [tone, name, advice] = DECISIONS[decision];
@@ -29,19 +32,19 @@ export function decisionNotice({ decision }) {
   return notice(tone, h("p", {}, h("strong", {}, `${name}.`), " ", advice));
 }
 
-/** [figure, note], or null. Where classes are imbalanced, plain accuracy would flatter. */
+/** A measured score as [figure, note], or null. It is balanced where the classes are imbalanced. */
 export function measuredScore({ scores, balanced, metric }, domain) {
   if (Number.isFinite(balanced?.[domain])) return [score(balanced[domain]), "Balanced accuracy"];
-  return Number.isFinite(scores?.[domain]) ? [score(scores[domain]), metricName(metric)] : null;
+  return Number.isFinite(scores?.[domain]) ? [score(scores[domain]), METRICS[metric].name] : null;
 }
 
-/** [figure, note], or null. */
+/** The estimated target score as [figure, note], or null. */
 export function estimatedScore(student) {
   const value = student.estimated_target;
   return value === null || isRejected(student) ? null : [`≈${value.toFixed(0)}%`, "Estimated"];
 }
 
-/** Of a job or a model: measured if it can be, and otherwise estimated. */
+/** A job's or a model's target score: measured if it can be, and otherwise estimated. */
 export function targetScore(student) {
   const best = measuredScore(student, "target") ?? estimatedScore(student);
   return best && noted(...best);
@@ -49,7 +52,7 @@ export function targetScore(student) {
 
 const noted = (figure, note) => [h("b", {}, figure), " ", h("span", { class: "hint" }, note)];
 
-/** `figures` are [name, value, note]. */
+/** A row of large figures, each given as [name, value, note]. */
 export function bigFigures(figures) {
   return h(
     "dl",
@@ -65,7 +68,7 @@ export function bigFigures(figures) {
   );
 }
 
-/** `rows` are { label, share, colour }, with shares from 0 to 1. */
+/** A bar for each of `rows`, which are { label, share, colour }, with shares from 0 to 1. */
 export function bars(rows) {
   return h(
     "ul",

@@ -51,7 +51,7 @@ export const progressBar = (label, value) => h("progress", { "aria-label": label
 
 export const waiting = (text) => h("p", { class: "waiting", role: "status" }, text);
 
-/** `kind` is good, warning or bad. */
+/** A box with a message, whose `kind` is good, warning or bad. */
 export function notice(kind, ...content) {
   return h("div", { class: `notice ${kind}`, role: kind === "bad" ? "alert" : "status" }, content);
 }
@@ -70,7 +70,7 @@ export function folded(title, ...content) {
   return h("details", {}, h("summary", {}, title), h("div", { class: "stack" }, content));
 }
 
-/** Names and values. One without a value is left out. */
+/** A list of names and values, which leaves out the names that have no value. */
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value);
   return h(
@@ -80,7 +80,7 @@ export function facts(values) {
   );
 }
 
-/** `columns` maps each title to a function of a row. On a phone, the rows become blocks. */
+/** A table. `columns` maps each title to a function of a row. On a phone, rows become blocks. */
 export function table(columns, rows) {
   const cells = Object.entries(columns);
   return h(

@@ -90,9 +90,9 @@ def test_an_upload_has_what_its_manifest_needs_and_no_more(
     manifest = options_of(manifest) if isinstance(manifest, str) else ManifestOptions(**manifest)
     assert paths.is_local(manifest)
 
-    parcel = UploadPlan({"source_train": paths.here(manifest)}, task, [])
-    (archive := tmp_path / "sent.tar").write_bytes(b"".join(TarBody(parcel.members())))
+    plan = UploadPlan({"source_train": paths.to_local(manifest)}, task, [])
+    (archive := tmp_path / "sent.tar").write_bytes(b"".join(TarBody(plan.members())))
     assert extract_archive(archive, tmp_path / "there").files == len(files)
     there = DataAccess(Path("/nowhere"), lambda _: tmp_path / "there")
-    uploaded = content_of(parcel.manifest("source_train", "id"), task, there)
+    uploaded = content_of(plan.manifest("source_train", "id"), task, there)
     assert uploaded == content_of(manifest, task, DataAccess())
