@@ -22,7 +22,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cotea_core.cpu import share_cores_politely
-from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.dataset.prepare import prepare_data
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.images.load import Size
@@ -121,7 +121,7 @@ def parsing(root: Path, file: str) -> Work:
             "target": {"train": {"items": [{"image": "any.jpg"}]}},
         }
     )
-    return lambda: survey_manifests(spec, DataAccess(root)).problems.raise_if_any()
+    return lambda: read_job_manifests(spec, DataAccess(root)).problems.raise_if_any()
 
 
 def preparing(root: Path, cache: Path, options: argparse.Namespace) -> Work:

@@ -9,7 +9,7 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.files.access import DataAccess
 from cotea_core.schemas.splits import field_of
 from cotea_core.spec import JobSpec
@@ -64,12 +64,12 @@ def manifests(source: Domain, target: Domain, shift: str, seed: int) -> dict[str
 def _read(domain: Domain) -> tuple[ByClass, ByClass]:
     paths = {"train": str(domain.train), "test": domain.test and str(domain.test)}
     spec = JobSpec.model_validate({"source": paths, "target": {"train": paths["train"]}})
-    survey = survey_manifests(spec, DataAccess())
-    survey.problems.raise_if_any()
-    classes, splits = survey.classes, []
+    manifests = read_job_manifests(spec, DataAccess())
+    manifests.problems.raise_if_any()
+    classes, splits = manifests.classes, []
     for split in ("source_train", "source_test")[: 2 if domain.test else 1]:
-        images, indices = defaultdict(list), survey.annotator.indices[field_of(split)]
-        for record in survey.listings[split].records:
+        images, indices = defaultdict(list), manifests.annotation_reader.indices[field_of(split)]
+        for record in manifests.listings[split].records:
             images[classes[indices[record.label or ""]]].append(record.image)
         splits.append({name: sorted(images[name]) for name in classes})
     return (splits[0], splits[1]) if domain.test else _halve(splits[0], random.Random(0))

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from cotea_core.data.annotations.classes import class_columns
-from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.dataset.scan import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError, Problem, invalid_field
@@ -21,9 +21,9 @@ from cotea_core.spec import JobSpec, StoredTeachers
 def check_job(spec: JobSpec, access: DataAccess, models: Mapping[str, Path]) -> None:
     """Raises a `CoteaError` whose problems name the fields at fault."""
     check_networks(spec)
-    survey = survey_manifests(spec, access)
-    survey.problems.raise_if_any()
-    check_stored_teachers(spec, survey.classes, models)
+    manifests = read_job_manifests(spec, access)
+    manifests.problems.raise_if_any()
+    check_stored_teachers(spec, manifests.classes, models)
 
 
 def check_networks(spec: JobSpec) -> None:

@@ -6,8 +6,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from cotea_core.data.dataset.check import longest_side_within, typical_size
-from cotea_core.data.files.access import DataAccess
+from cotea_core.data.dataset.job_manifests import JobManifests, longest_side_within, typical_size
 from cotea_core.data.images.load import Size
 from cotea_core.networks.backbones import fit_backbone
 from cotea_core.schemas.bundle import Architecture
@@ -33,7 +32,7 @@ class Plan(BaseModel, frozen=True):
     student_starts_from_teacher: bool
 
 
-def suited_to_thumbnails(spec: JobSpec, access: DataAccess) -> JobSpec:
+def suited_to_thumbnails(spec: JobSpec, manifests: JobManifests) -> JobSpec:
     """Gives `finetune` a small CNN where every image is tiny and the job names no network.
 
     Blown up to 224 pixels for a transformer's top blocks, they train far slower and adapt worse.
@@ -44,7 +43,7 @@ def suited_to_thumbnails(spec: JobSpec, access: DataAccess) -> JobSpec:
     finetunes_classifier = (spec.task, spec.preset) == ("classification", "finetune")
     if not finetunes_classifier or chosen != {None} or needs_transformer:
         return spec
-    longest = longest_side_within(THUMBNAIL_SIZES[-1], spec, access)
+    longest = longest_side_within(THUMBNAIL_SIZES[-1], manifests)
     if longest is None:
         return spec
     size = next(size for size in THUMBNAIL_SIZES if longest <= size)
@@ -72,9 +71,9 @@ def architecture_for(spec: JobSpec, role: Role, typical: Size = _NOMINAL_SIZE) -
     )
 
 
-def architectures_for(spec: JobSpec, access: DataAccess) -> dict[Role, Architecture]:
+def architectures_for(spec: JobSpec, manifests: JobManifests) -> dict[Role, Architecture]:
     """Both roles' networks, fitted to the job's images."""
-    typical = typical_size(spec, access) if spec.task == "segmentation" else _NOMINAL_SIZE
+    typical = typical_size(manifests) if spec.task == "segmentation" else _NOMINAL_SIZE
     return {role: architecture_for(spec, role, typical) for role in get_args(Role)}
 
 

@@ -1,6 +1,7 @@
 """The `prepare` stage: every image is read once, and run through whatever is frozen."""
 
 from cotea_core.data.annotations.classes import class_columns
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.pipeline.artifacts import (
     ModelFolder,
     ModelNotes,
@@ -15,14 +16,15 @@ from cotea_core.tasks import TASKS
 
 def prepare(stage: Stage) -> None:
     context = stage.context
-    spec = suited_to_thumbnails(stage.spec, context.access)
+    manifests = read_job_manifests(stage.spec, context.access, stage.progress)
+    spec = suited_to_thumbnails(stage.spec, manifests)
     stored = {
         domain: StoredModelEncoder(context.models[name], stage.device)
         for domain, name in spec.teachers
         if name is not None
     }
     roles: tuple[Role, ...] = ("student",) if len(stored) == 2 else ("teachers", "student")
-    architectures = architectures_for(spec, context.access)
+    architectures = architectures_for(spec, manifests)
     encoders = encode_data(stage, spec, {r: architectures[r] for r in roles}, stored.values())
 
     prepared = PreparedFolder(stage.output, TASKS[spec.task])

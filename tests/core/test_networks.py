@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
 from cotea_core.networks.backbones import cut_backbone
@@ -23,7 +24,7 @@ MOBILENET = "mobilenetv3_large_100.ra_in1k"
 
 
 def plan_of(spec, *images):
-    return make_plan(spec, architectures_for(spec, DataAccess()), *images)
+    return make_plan(spec, architectures_for(spec, read_job_manifests(spec, DataAccess())), *images)
 
 
 def imagenet_normalised(pixels):
@@ -110,7 +111,8 @@ def test_a_student_with_its_own_backbone_is_fine_tuned():
 def test_finetune_takes_a_small_cnn_only_for_thumbnails_and_only_unasked(digits, tmp_path):
     def network(root, **fields):
         spec = small_job({"image_size": None}, **{"preset": "finetune", "backbone": None} | fields)
-        architecture = architecture_for(suited_to_thumbnails(spec, DataAccess(root)), "teachers")
+        manifests = read_job_manifests(spec, DataAccess(root))
+        architecture = architecture_for(suited_to_thumbnails(spec, manifests), "teachers")
         return architecture.backbone, architecture.image_size
 
     assert network(digits) == (RESNET, 32)

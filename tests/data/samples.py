@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.dataset.prepare import prepare_data
 from cotea_core.data.dataset.prepared import PreparedData
 from cotea_core.data.files.access import DataAccess
@@ -61,23 +61,23 @@ def access_to(root):
 
 def listed(root, spec, split="source_train"):
     """Each image that the job's manifests list, with the name of its class."""
-    survey = survey_manifests(spec, access_to(root))
-    survey.problems.raise_if_any()
-    indices, classes = survey.annotator.indices.get(field_of(split)), survey.classes
+    manifests = read_job_manifests(spec, access_to(root))
+    manifests.problems.raise_if_any()
+    indices, classes = manifests.annotation_reader.indices.get(field_of(split)), manifests.classes
     return {
         record.image: indices and classes[indices[record.label]]
-        for record in survey.listings[split].records
+        for record in manifests.listings[split].records
     }
 
 
-def survey_warnings(root, spec):
-    survey = survey_manifests(spec, access_to(root))
-    return [each for listing in survey.listings.values() for each in listing.warnings]
+def manifest_warnings(root, spec):
+    manifests = read_job_manifests(spec, access_to(root))
+    return [each for listing in manifests.listings.values() for each in listing.warnings]
 
 
 def problems_of(root, spec):
     with pytest.raises(CoteaError) as caught:
-        survey_manifests(spec, access_to(root)).problems.raise_if_any()
+        read_job_manifests(spec, access_to(root)).problems.raise_if_any()
     return caught.value.problems
 
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.dataset.scan import validate_job
 from cotea_core.data.files.access import DataAccess
 from tests.data.samples import job, problems_of, write, write_classes
@@ -14,7 +14,7 @@ from tests.data.samples import job, problems_of, write, write_classes
 
 def warnings_for(root, names):
     write(root, {"m.csv": "".join(f"{at}.jpg,{name}\n" for at, name in enumerate(names))})
-    return survey_manifests(job("m.csv"), DataAccess(root)).annotator.warnings
+    return read_job_manifests(job("m.csv"), DataAccess(root)).annotation_reader.warnings
 
 
 def dry_run_warnings(root, sizes):
@@ -98,8 +98,8 @@ def test_sizes_do_not_clear_a_split_class_or_a_stray_mark(tmp_path, sizes):
 def test_a_test_set_with_both_names_clears_them(tmp_path, tested, warnings):
     write_classes(tmp_path, "source", {"bear": 2, "beard": 2, "dog": 6})
     write_classes(tmp_path, "test", dict.fromkeys(tested, 1))
-    survey = survey_manifests(job("source", source_test="test"), DataAccess(tmp_path))
-    assert len(survey.annotator.warnings) == warnings
+    manifests = read_job_manifests(job("source", source_test="test"), DataAccess(tmp_path))
+    assert len(manifests.annotation_reader.warnings) == warnings
 
 
 def test_an_unknown_class_names_its_near_match(tmp_path):

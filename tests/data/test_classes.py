@@ -2,7 +2,7 @@
 
 import pytest
 
-from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.files.access import DataAccess
 from tests.data.samples import job, listed, problems_of
 
@@ -18,7 +18,7 @@ def matched(root, source, test, **fields):
 
 
 def test_classes_sort_naturally(tmp_path):
-    match = survey_manifests(job(items("c10", "B", "c2", "a")), DataAccess(tmp_path))
+    match = read_job_manifests(job(items("c10", "B", "c2", "a")), DataAccess(tmp_path))
     assert match.classes == ["a", "B", "c2", "c10"]
 
 

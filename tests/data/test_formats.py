@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.files.access import DataAccess
 from cotea_core.schemas.labels import class_key
 from tests.data.samples import job, listed, write
@@ -131,7 +131,7 @@ def read(root, rows, format, save):
     write(root, {f"set/{path}": b"" for path, _ in rows})
     write(root, {name: SAVES[save](text) for name, text in files.items()})
     spec = job(manifest, manifest)
-    classes = survey_manifests(spec, DataAccess(root)).classes
+    classes = read_job_manifests(spec, DataAccess(root)).classes
     return classes, listed(root, spec), listed(root, spec, "target_train")
 
 
@@ -182,9 +182,9 @@ def test_a_damaged_manifest_gives_problems_and_never_a_crash(format, edits):
                 at = position % len(content)
                 content = content[:at] + piece + content[at + 1 :]
             write(Path(folder), {name: content})
-        survey = survey_manifests(job(manifest, manifest), DataAccess(Path(folder)))
-    for problem in survey.problems.listed():
+        manifests = read_job_manifests(job(manifest, manifest), DataAccess(Path(folder)))
+    for problem in manifests.problems.listed():
         assert problem.field
         assert folder not in problem.model_dump_json()
-    for listing in survey.listings.values():
+    for listing in manifests.listings.values():
         assert not any(record.image.startswith(("/", "../")) for record in listing.records)

@@ -10,8 +10,8 @@ from cotea_core.schemas import limits
 from tests.data.samples import (
     job,
     listed,
+    manifest_warnings,
     problems_of,
-    survey_warnings,
     write,
     write_classes,
     write_pictures,
@@ -56,7 +56,7 @@ def test_another_folder_is_reported(root, name):
     write_pictures(root, [f"site/{n}" for n in NAMES])
     spec = job("pets", f"site/night/{name}")
     assert set(listed(root, spec, "target_train")) == {f"site/{n}" for n in NAMES}
-    [warning] = survey_warnings(root, spec)
+    [warning] = manifest_warnings(root, spec)
     assert "'site/night', so they were all read from 'site'" in warning
 
 

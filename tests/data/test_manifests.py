@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from cotea_core.schemas import limits
-from tests.data.samples import job, listed, problems_of, survey_warnings, write, write_pictures
+from tests.data.samples import job, listed, manifest_warnings, problems_of, write, write_pictures
 
 EXPECTED = {"x/a b.jpg": "cat", "x/c.jpg": "dog"}
 
@@ -118,7 +118,7 @@ def test_each_field_takes_its_own_split(tmp_path):
     assert listed(tmp_path, spec) == {"a.jpg": "x", "b.jpg": "y"}
     assert listed(tmp_path, spec, "source_test") == {"c.jpg": "x"}
     assert listed(tmp_path, spec, "target_test") == {"d.jpg": "y"}
-    assert "'test', 'validation'" in survey_warnings(tmp_path, spec)[0]
+    assert "'test', 'validation'" in manifest_warnings(tmp_path, spec)[0]
     assert len(listed(tmp_path, job({"path": "m.csv", "split": "all"}))) == 4
     assert problems_of(tmp_path, job({"path": "m.csv", "split": "x"}))[0].code == "unknown_split"
 
@@ -137,7 +137,7 @@ def test_another_folder_does_not_turn_splits_into_classes(tmp_path, other):
     spec = job("d", "d")
     assert listed(tmp_path, spec) == train
     assert listed(tmp_path, spec, "target_train").keys() == train.keys()
-    warning = survey_warnings(tmp_path, spec)[0]
+    warning = manifest_warnings(tmp_path, spec)[0]
     assert repr(other.partition("/")[0]) in warning
     assert "'test'" in warning
 
@@ -148,7 +148,7 @@ def test_junk_and_wrapping_folders_are_ignored(tmp_path):
     junk += ["images/.ipynb_checkpoints/a.png", "README.md", "images/dog/scan.dcm"]
     write_pictures(tmp_path, [*images, *(f"amazon/{name}" for name in junk)])
     assert listed(tmp_path, job("amazon")) == images
-    ignored, nested = survey_warnings(tmp_path, job("amazon"))
+    ignored, nested = manifest_warnings(tmp_path, job("amazon"))
     assert "scan.dcm" in ignored
     assert "dog/more" in nested
 

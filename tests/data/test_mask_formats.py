@@ -7,11 +7,11 @@ import pytest
 from pycocotools import mask as coco_tools
 
 from cotea_core.data.annotations.mask_files import draw
-from cotea_core.data.dataset.check import survey_manifests
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.manifests.records import Drawing
 from cotea_core.errors import CoteaError
-from tests.data.samples import survey_warnings, write, write_pictures
+from tests.data.samples import manifest_warnings, write, write_pictures
 from tests.data.scenes import (
     dry_run,
     faults,
@@ -28,9 +28,9 @@ MASKS = [scene(key) for key in KEYS]
 
 
 def pairs(root, spec, split="source_train"):
-    survey = survey_manifests(spec, DataAccess(root))
-    survey.problems.raise_if_any()
-    return {record.image: record.mask for record in survey.listings[split].records}
+    manifests = read_job_manifests(spec, DataAccess(root))
+    manifests.problems.raise_if_any()
+    return {record.image: record.mask for record in manifests.listings[split].records}
 
 
 def touch(root, *patterns):
@@ -277,7 +277,7 @@ def test_fog_beside_cityscapes_is_another_domain(tmp_path):
     mask = "gtFine/train/ulm/ulm_{}_gtFine_labelIds.png"
     touch(tmp_path, plain, foggy, mask)
     assert pairs(tmp_path, scene_job(".")) == expected(plain, mask)
-    assert "leftImg8bit_foggy/" in survey_warnings(tmp_path, scene_job("."))[0]
+    assert "leftImg8bit_foggy/" in manifest_warnings(tmp_path, scene_job("."))[0]
     assert pairs(tmp_path, scene_job("leftImg8bit_foggy")) == expected(foggy, mask)
     touch(tmp_path / "bad", foggy, image.format("_rain", "_alpha_0.01"))
     assert faults(tmp_path, scene_job("bad"))[0] == ("ambiguous_manifest", "bad")
@@ -448,5 +448,5 @@ def test_damaged_manifests_fail_cleanly(tmp_path):
 def test_only_an_unusual_folder_of_coco_images_is_reported(tmp_path, folder, images, is_reported):
     write_pictures(tmp_path, [f"{images}/{id}.png" for id in (7, 8, 9)])
     write(tmp_path, {(file := f"{folder}/instances_train2017.json"): json.dumps(coco())})
-    warnings = survey_warnings(tmp_path, scene_job(file))
+    warnings = manifest_warnings(tmp_path, scene_job(file))
     assert any("all read from" in warning for warning in warnings) == is_reported

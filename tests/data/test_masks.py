@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw
 from pydantic import ValidationError
 
-from cotea_core.data.dataset.check import typical_size
+from cotea_core.data.dataset.job_manifests import read_job_manifests, typical_size
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
 from tests.data.samples import encode, job, picture, prepare, write, write_classes
@@ -369,7 +369,7 @@ def test_a_mask_has_its_images_upright_size(tmp_path, format):
         write(tmp_path, {f"set/images/{number}.png": photo})
     spec = scene_job("set")
     assert masks_of(tmp_path, spec) == listed([mask, mask, scene(2)])
-    assert typical_size(spec, DataAccess(tmp_path)) == (12, 8)
+    assert typical_size(read_job_manifests(spec, DataAccess(tmp_path))) == (12, 8)
 
     write(tmp_path, {"set/masks/0.png": grey(sideways), "set/masks/2.png": grey(mask)})
     turned, resized = dry_run(tmp_path, spec).problems

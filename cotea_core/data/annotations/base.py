@@ -31,7 +31,7 @@ class Inspected(NamedTuple):
     """One that `skip_unreadable` does not excuse."""
 
 
-class Annotator(ABC):
+class AnnotationReader(ABC):
     """One job's annotations. The methods are called in the order in which they stand."""
 
     unit: ClassVar[Unit]
@@ -64,7 +64,7 @@ class Annotator(ABC):
         """Faults in the rows. If `complete`, every image needs an annotation."""
 
     @abstractmethod
-    def survey(self, listings: Listings) -> None:
+    def settle_classes(self, listings: Listings) -> None:
         """Settles the classes, as far as that opens no image or mask."""
 
     def inspect(self, record: Record, area: Area, image: bytes | None) -> Inspected:
@@ -73,7 +73,7 @@ class Annotator(ABC):
 
     @abstractmethod
     def annotate(self, field: str, inspected: Sequence[Inspected]) -> list[Annotation]:
-        """For each of a manifest's images. Manifests come in the order of `survey`."""
+        """For each of a manifest's images. Manifests come in the order of `settle_classes`."""
 
     @abstractmethod
     def hold_out(self, entries: Sequence[Entry], seed: int) -> set[bytes]:

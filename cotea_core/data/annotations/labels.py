@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from cotea_core.data.annotations.base import Annotator, Inspected, Listings
+from cotea_core.data.annotations.base import AnnotationReader, Inspected, Listings
 from cotea_core.data.annotations.classes import match_classes
 from cotea_core.data.annotations.hold_out import choose_held_out
 from cotea_core.data.dataset.prepared import PreparedWriter
@@ -20,7 +20,7 @@ from cotea_core.schemas.splits import SplitName
 _OTHER_TASK = 'To learn from masks, set "task": "segmentation".'
 
 
-class LabelAnnotator(Annotator):
+class LabelReader(AnnotationReader):
     unit = "images"
     share = 0.0
 
@@ -49,7 +49,7 @@ class LabelAnnotator(Annotator):
                 )
                 yield problem_of(record, "multi_label", cause)
 
-    def survey(self, listings: Listings) -> None:
+    def settle_classes(self, listings: Listings) -> None:
         records = {field: listing.records for field, listing in listings.items()}
         match = match_classes(records, self._given, self._title, self._problems, self._learned)
         self.classes, self.warnings, self.indices = match.classes, match.warnings, match.indices

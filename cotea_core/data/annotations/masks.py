@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cotea_core.data.annotations.base import Annotator, Inspected, Listings
+from cotea_core.data.annotations.base import AnnotationReader, Inspected, Listings
 from cotea_core.data.annotations.classes import ClassFinder, check_class_list
 from cotea_core.data.annotations.hold_out import choose_held_out_scenes
 from cotea_core.data.annotations.mask_classes import MaskClasses
@@ -40,7 +40,7 @@ class _Mask(NamedTuple):
     indices: list[int]
 
 
-class MaskAnnotator(Annotator):
+class MaskReader(AnnotationReader):
     unit = "pixels"
     share = 0.05
 
@@ -62,7 +62,7 @@ class MaskAnnotator(Annotator):
                 cause = "is listed with several masks. Merge them into one, with a value a class."
                 yield problem_of(record, "several_masks", cause)
 
-    def survey(self, listings: Listings) -> None:
+    def settle_classes(self, listings: Listings) -> None:
         self._listings = listings
         self._masks: dict[bytes, _Mask] = {}
         title = self._title

@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cotea_core.data.annotations.base import Inspected
-from cotea_core.data.dataset.check import survey_manifests
 from cotea_core.data.dataset.feature_cache import FeatureCache
+from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.dataset.near_copies import (
     appearance_key,
     appearance_of,
@@ -138,12 +138,12 @@ class _Scanner:
         self._batch_size = batch_size
         self._batches_ahead = 2 + threads // BATCH_SIZE
         self._progress = progress
-        self._survey = survey_manifests(spec, access, progress)
-        self._problems = self._survey.problems
-        self._annotator = self._survey.annotator
+        self._manifests = read_job_manifests(spec, access, progress)
+        self._problems = self._manifests.problems
+        self._annotation_reader = self._manifests.annotation_reader
         self._skipped = Problems()
         self._unreadable: dict[SplitName, list[_Fault]] = {}
-        self._images = sum(len(listing.records) for listing in self._survey.listings.values())
+        self._images = sum(len(listing.records) for listing in self._manifests.listings.values())
         self._fraction = 0.0
         self._deep: set[bytes] = set()
         self._ranges = NO_RANGES
@@ -152,7 +152,7 @@ class _Scanner:
     def run(
         self, consumer: Consumer, writer: PreparedWriter | None, preview: Preview | None
     ) -> Scan:
-        entries = {split: self._gather(split, consumer) for split in self._survey.listings}
+        entries = {split: self._gather(split, consumer) for split in self._manifests.listings}
         for split, each in entries.items():
             self._look_at(split, each)
         if self._spec.source.test is None and (source := entries.get("source_train")) is not None:
@@ -169,7 +169,7 @@ class _Scanner:
             if split in entries
         }
         for split, faults in self._unreadable.items():
-            found = _unreadable_problems(faults, self._survey.listings[split].records)
+            found = _unreadable_problems(faults, self._manifests.listings[split].records)
             ledger = self._skipped if self._spec.skip_unreadable else self._problems
             ledger.add(field_of(split), found)
         if not self._problems:
@@ -225,7 +225,7 @@ class _Scanner:
 
         def measure_file(entry: Entry) -> ImageValues | None:
             with suppress(CoteaError):  # Decoding will report it.
-                content = _read_unchanged(self._survey.listings[self._origin(split)].area, entry)
+                content = _read_unchanged(self._manifests.listings[self._origin(split)].area, entry)
                 return measure(load_samples(content))
             return None
 
@@ -238,7 +238,7 @@ class _Scanner:
 
     def _look_at(self, split: SplitName, entries: list[Entry]) -> None:
         """Notes each image's appearance, from the cache if that has it."""
-        area = self._survey.listings[split].area
+        area = self._manifests.listings[split].area
 
         def look_at(entry: Entry) -> np.ndarray | None:
             with suppress(CoteaError):  # Decoding will report it.
@@ -272,13 +272,13 @@ class _Scanner:
             entry._replace(digest=source[first].digest)
             for entry, first in zip(source, firsts, strict=True)
         ]
-        chosen = self._annotator.hold_out(grouped, self._spec.seed)
+        chosen = self._annotation_reader.hold_out(grouped, self._spec.seed)
         pairs = zip(source, grouped, strict=True)
         held_out = {entry.digest for entry, group in pairs if group.digest in chosen}
-        return held_out or self._annotator.hold_out(source, self._spec.seed)
+        return held_out or self._annotation_reader.hold_out(source, self._spec.seed)
 
     def _readable_files(self, split: SplitName, entries: list[Entry]) -> Iterator[bytes]:
-        area = self._survey.listings[split].area
+        area = self._manifests.listings[split].area
         for entry in entries:
             self._progress.poll()
             with suppress(CoteaError):  # Decoding will report it.
@@ -289,7 +289,7 @@ class _Scanner:
         """The split's images with their annotations, in order of content."""
         found = self._hash(split)
         # The held-out set, and classes that masks name, must come from the images that stay.
-        decides = self._spec.source.test is None or not self._annotator.classes
+        decides = self._spec.source.test is None or not self._annotation_reader.classes
         if split == "source_train" and self._spec.skip_unreadable and decides:
             self._images += len(found)
             bare = [Entry(digest, UNANNOTATED, each.record.image) for digest, each in found]
@@ -298,13 +298,13 @@ class _Scanner:
         annotations = (
             [UNANNOTATED] * len(found)
             if split == UNLABELLED
-            else self._annotator.annotate(field_of(split), [each for _, each in found])
+            else self._annotation_reader.annotate(field_of(split), [each for _, each in found])
         )
         pairs = zip(found, annotations, strict=True)
         return sorted(Entry(digest, it, each.record.image) for (digest, each), it in pairs)
 
     def _hash(self, split: SplitName) -> list[_Hashed]:
-        listing = self._survey.listings[split]
+        listing = self._manifests.listings[split]
 
         def hash_file(record: Record) -> _Hashed | CoteaError:
             try:
@@ -312,7 +312,7 @@ class _Scanner:
                 inspected = (
                     Inspected(record)
                     if split == UNLABELLED
-                    else self._annotator.inspect(record, listing.area, content)
+                    else self._annotation_reader.inspect(record, listing.area, content)
                 )
             except CoteaError as error:
                 # Its traceback would keep the files' contents in memory.
@@ -342,7 +342,7 @@ class _Scanner:
     ) -> list[Entry]:
         """Returns the entries that could be read."""
         origin = self._origin(split)
-        area = self._survey.listings[origin].area
+        area = self._manifests.listings[origin].area
 
         def start(batch: Sequence[Entry]) -> tuple[Sequence[Entry], Request, list[Future[Pixels]]]:
             request = consumer(split, batch, self._ranges)
@@ -368,24 +368,27 @@ class _Scanner:
 
     def _write(self, split: SplitName, entries: list[Entry], writer: PreparedWriter) -> None:
         def truths() -> Iterator[np.ndarray]:
-            tasks = (self._pool.submit(self._annotator.truth, each.annotation) for each in entries)
+            tasks = (
+                self._pool.submit(self._annotation_reader.truth, each.annotation)
+                for each in entries
+            )
             for count, task in enumerate(_running_ahead(tasks, self._threads), 1):
                 yield task.result()
                 if count % BATCH_SIZE == 0:
-                    self._advance(self._annotator.share * BATCH_SIZE)
+                    self._advance(self._annotation_reader.share * BATCH_SIZE)
 
-        upload = self._survey.listings[self._origin(split)].options.dataset
+        upload = self._manifests.listings[self._origin(split)].options.dataset
         writer.write_origins(split, entries, upload)
         if split != UNLABELLED:
-            self._annotator.write(writer, split, truths())
+            self._annotation_reader.write(writer, split, truths())
 
     def _origin(self, split: SplitName) -> SplitName:
         """Held-out images are listed by the source."""
-        return split if split in self._survey.listings else "source_train"
+        return split if split in self._manifests.listings else "source_train"
 
     def _shares(self, split: SplitName) -> tuple[float, float]:
         """Of an image's time, before it is decoded and after."""
-        annotation = 0.0 if split == UNLABELLED else self._annotator.share
+        annotation = 0.0 if split == UNLABELLED else self._annotation_reader.share
         return _HASHING_SHARE + annotation, annotation
 
     def _note_unreadable(self, split: SplitName, name: str, error: CoteaError) -> None:
@@ -401,7 +404,7 @@ class _Scanner:
         self._progress.advance(self._fraction)
 
     def _check_what_is_left(self, entries: dict[SplitName, list[Entry]]) -> None:
-        for split in self._survey.listings:
+        for split in self._manifests.listings:
             if not entries[split]:
                 cause = "None of its images can be read. Check the paths, or set `root`."
                 self._problems.add(field_of(split), [problem_at("no_images", cause, None)])
@@ -418,8 +421,10 @@ class _Scanner:
             self._problems.add("source.train", [problem_at("too_few_images", cause, None)])
 
     def _summarise(self, entries: dict[SplitName, list[Entry]]) -> DataSummary:
-        warnings = [each for listing in self._survey.listings.values() for each in listing.warnings]
-        warnings += self._annotator.warnings + self._range_warnings
+        warnings = [
+            each for listing in self._manifests.listings.values() for each in listing.warnings
+        ]
+        warnings += self._annotation_reader.warnings + self._range_warnings
         skipped = self._unreadable if self._spec.skip_unreadable else {}
         for split, faults in skipped.items():
             names = quoted(sorted(fault.file for fault in faults), 5)
@@ -427,9 +432,9 @@ class _Scanner:
         fingerprints = {split: self._fingerprints(each) for split, each in entries.items()}
         summary = describe(
             entries,
-            self._annotator.classes,
-            coding=self._annotator.coding,
-            unit=self._annotator.unit,
+            self._annotation_reader.classes,
+            coding=self._annotation_reader.coding,
+            unit=self._annotation_reader.unit,
             skipped={split: len(faults) for split, faults in skipped.items()},
             held_out=self._spec.source.test is None,
             duplicates=list(find_duplicates(entries, fingerprints, self._progress)),

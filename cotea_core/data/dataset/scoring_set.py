@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from cotea_core.data.annotations.base import Annotator
+from cotea_core.data.annotations.base import AnnotationReader
 from cotea_core.data.annotations.classes import ClassFinder
-from cotea_core.data.dataset.check import ANNOTATORS
+from cotea_core.data.dataset.job_manifests import ANNOTATION_READERS
 from cotea_core.data.dataset.statistics import UNANNOTATED, Annotation
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.files.problems import Problems, problem_at
@@ -37,7 +37,7 @@ class ModelData:
     names: list[str]
     warnings: list[str]
     _listing: Listing
-    _annotator: Annotator
+    _annotation_reader: AnnotationReader
     _annotations: list[Annotation]
 
     def read_image(self, row: int) -> bytes:
@@ -47,12 +47,12 @@ class ModelData:
     def truth(self, row: int) -> np.ndarray | None:
         """A 0-d class index or a mask of them; None if the image has none. Thread-safe."""
         annotation = self._annotations[row]
-        return None if annotation is UNANNOTATED else self._annotator.truth(annotation)
+        return None if annotation is UNANNOTATED else self._annotation_reader.truth(annotation)
 
 
 def check_for_model(manifest: Manifest, model: Model, access: DataAccess) -> None:
     """Raises for what `read_for_model` would find before it opens an image or a mask."""
-    _survey(manifest, model, access, Problems(), UNWATCHED)
+    _read_listing(manifest, model, access, Problems(), UNWATCHED)
 
 
 def read_for_model(
@@ -66,45 +66,55 @@ def read_for_model(
     An unreadable image is left for its reader to find.
     """
     problems = Problems()
-    listing, annotator = _survey(manifest, model, access, problems, progress)
+    listing, annotation_reader = _read_listing(manifest, model, access, problems, progress)
     inspected = {}
     for row, record in enumerate(listing.records):
         try:
             if record.mask:
                 progress.poll()
             if record.label or record.mask:
-                inspected[row] = annotator.inspect(record, listing.area, None)
+                inspected[row] = annotation_reader.inspect(record, listing.area, None)
         except CoteaError as error:
             problems.add(
                 DATA_FIELD, error.problems or [problem_at(error.code, error.message, record.image)]
             )
     found = dict(
-        zip(inspected, annotator.annotate(DATA_FIELD, list(inspected.values())), strict=True)
+        zip(
+            inspected, annotation_reader.annotate(DATA_FIELD, list(inspected.values())), strict=True
+        )
     )
     problems.raise_if_any()
     names = [record.image for record in listing.records]
     annotations = [found.get(row, UNANNOTATED) for row in range(len(names))]
-    return ModelData(names, listing.warnings + annotator.warnings, listing, annotator, annotations)
+    return ModelData(
+        names,
+        listing.warnings + annotation_reader.warnings,
+        listing,
+        annotation_reader,
+        annotations,
+    )
 
 
-def _survey(
+def _read_listing(
     manifest: Manifest,
     model: Model,
     access: DataAccess,
     problems: Problems,
     progress: Progress,
-) -> tuple[Listing, Annotator]:
+) -> tuple[Listing, AnnotationReader]:
     task, classes = model.task, model.classes
-    annotator = ANNOTATORS[task](classes, problems, "the model's classes", model.coding)
+    annotation_reader = ANNOTATION_READERS[task](
+        classes, problems, "the model's classes", model.coding
+    )
     listing = read_manifest(manifest, None, classes, access, problems, progress, task=task)
     if listing:
         listing = _without_wrapper(listing, classes)
-        problems.add(DATA_FIELD, annotator.check(listing, complete=False))
+        problems.add(DATA_FIELD, annotation_reader.check(listing, complete=False))
     problems.raise_if_any()
     assert listing
-    annotator.survey({DATA_FIELD: listing})
+    annotation_reader.settle_classes({DATA_FIELD: listing})
     problems.raise_if_any()
-    return listing, annotator
+    return listing, annotation_reader
 
 
 def _without_wrapper(listing: Listing, classes: Sequence[str]) -> Listing:
