@@ -22,8 +22,7 @@ from cotea_core.schemas.bundle import (
     BundleInfo,
     read_bundle_info,
 )
-from cotea_core.schemas.labels import IGNORE
-from cotea_core.schemas.limits import MAX_CLASSES, MAX_MASK_CLASSES
+from cotea_core.tasks import TASKS
 
 # What a job may ask for, and room for its rounding to whole patches or cells.
 _LONGEST_SIDE = 2048 + 64
@@ -75,18 +74,18 @@ def _try_out(bundle: Bundle) -> None:
 
 def _check_description(info: BundleInfo) -> None:
     architecture, classes = info.architecture, info.classes
+    limits = TASKS[info.task].bundle_limits
     # With a prefix, timm would read a folder or download a configuration.
     if ":" in architecture.backbone or not timm.is_model(architecture.backbone):
         raise invalid_bundle(f"timm has no backbone {architecture.backbone[:100]!r}.")
     sides = (architecture.image_size, *architecture.input_size)
     if not all(0 < side <= _LONGEST_SIDE for side in sides):
         raise invalid_bundle("Its image size is out of range.")
-    if (info.task == "segmentation") != bool(architecture.grid):
+    if limits.has_grid != bool(architecture.grid):
         raise invalid_bundle("Its network is for another task.")
-    most = MAX_MASK_CLASSES if architecture.grid else MAX_CLASSES
-    if not 2 <= len(set(classes)) == len(classes) <= most:
+    if not 2 <= len(set(classes)) == len(classes) <= limits.max_classes:
         raise invalid_bundle("Its classes are too few, too many or repeated.")
-    places = {*range(len(classes)), *([IGNORE] if architecture.grid else [])}
+    places = {*range(len(classes)), *limits.ignored_labels}
     tables = (info.coding.numbers, info.coding.colours, info.coding.mapped or {})
     if not all(places.issuperset(table.values()) for table in tables):
         raise invalid_bundle("Its coding names a class that it lacks.")

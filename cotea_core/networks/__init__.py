@@ -1,1 +1,1 @@
-"""Networks: a frozen trunk and a trainable top, cut from a timm backbone."""
+"""What the networks of all tasks share: timm's backbones, the trainable layers and the device."""

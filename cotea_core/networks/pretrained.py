@@ -9,10 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import timm
-import torch
 from huggingface_hub.errors import OfflineModeIsEnabled
-from timm.models import VisionTransformer
-from torch import Tensor, nn
 
 from cotea_core.errors import CoteaError, invalid_field
 from cotea_core.networks.device import exhausted_memory
@@ -92,28 +89,6 @@ def _diagnose(error: BaseException) -> tuple[str, bool]:
     if error.__cause__:
         return _diagnose(error.__cause__)
     return f"{type(error).__name__}. Check that HF_HOME is writable and its files are whole.", False
-
-
-class Normalise(nn.Module):
-    """From N×H×W×3 values in 0 to 255 to what `backbone` was trained on."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, backbone: Any) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.tensor(backbone.pretrained_cfg["mean"]) * 255)
-        self.register_buffer("std", torch.tensor(backbone.pretrained_cfg["std"]) * 255)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)
-
-
-def separable_blocks(backbone: nn.Module) -> int:
-    """Convolutional networks are not cut inside: BatchNorm must adapt from the first layer."""
-    if type(backbone) is VisionTransformer and backbone.global_pool == "token":
-        return len(backbone.blocks)
-    return 0
 
 
 def require_pretrained(name: str, field: str) -> None:

@@ -59,12 +59,12 @@ class PreparedFolder:
 
     def inputs(self, role: Role, split: SplitName, device: torch.device) -> Inputs:
         rows = self.data.inputs(split, self._preparation.encoders[role])
-        plan = getattr(self.plan, role)
+        plan = self.plan.roles[role]
         return self.task.training.inputs(rows, plan.architecture, plan.recipe, device)
 
     def truth(self, split: SplitName) -> Sequence[np.ndarray] | np.ndarray:
         """Each image's class, or its mask."""
-        return self.task.training.truth(self.data, split)
+        return self.task.training.ground_truth(self.data, split)
 
     def training_data(self, role: Role, device: torch.device) -> TrainingData:
         source = self.inputs(role, "source_train", device)
@@ -183,9 +183,9 @@ class Stage:
         return ModelFolder(self.inputs.get(name, self.prepared.path / name))
 
     def setup(self, role: Role, *, pretrained: bool = True) -> Setup:
-        plan = getattr(self.prepared.plan, role)
+        plan = self.prepared.plan.roles[role]
         return Setup(
-            self.prepared.task.training.following(plan.recipe),
+            self.prepared.task.training.for_recipe(plan.recipe),
             len(self.prepared.data.classes),
             plan.architecture,
             self.prepared.training_data(role, self.device),
@@ -193,12 +193,12 @@ class Stage:
         )
 
     def trainer(self, role: Role) -> Trainer:
-        recipe = getattr(self.prepared.plan, role).recipe
+        recipe = self.prepared.plan.roles[role].recipe
         return Trainer(recipe, self.spec.seed, Checkpoints(self.context))
 
     def split_progress(self, role: Role) -> list[Progress]:
         """Between training and `write_model`. A step costs about three forward passes."""
-        recipe = getattr(self.prepared.plan, role).recipe
+        recipe = self.prepared.plan.roles[role].recipe
         images = sum(split.images for split in self.prepared.data.summary.splits.values())
         return self.progress.split(3 * recipe.steps * recipe.batch_size, images)
 

@@ -1,23 +1,18 @@
 """A job with every default filled in: the networks, and how each is trained."""
 
-import math
 from collections.abc import Mapping
-from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from cotea_core.data.dataset.job_manifests import JobManifests, longest_side_within, typical_size
+from cotea_core.data.dataset.job_manifests import JobManifests
 from cotea_core.data.images.load import Size
-from cotea_core.networks.backbones import fit_backbone
 from cotea_core.schemas.bundle import Architecture
-from cotea_core.schemas.catalog import UDA_METHODS
-from cotea_core.schemas.presets import PRESETS, THUMBNAIL_BACKBONE, THUMBNAIL_SIZES, Preset, Recipe
+from cotea_core.schemas.presets import PRESETS, Preset, Recipe
 from cotea_core.spec import JobSpec
-from cotea_core.tasks.segmentation.backbones import fit_dense_backbone
+from cotea_core.tasks import TASKS
 
-Role = Literal["teachers", "student"]
-
-_NOMINAL_SIZE = (512, 512)
+Role = str
+"""A network's name in the plan: "student", "teachers", or that of another candidate teacher."""
 
 
 class RolePlan(BaseModel, frozen=True):
@@ -25,56 +20,39 @@ class RolePlan(BaseModel, frozen=True):
     recipe: Recipe
 
 
-class Plan(BaseModel, frozen=True):
+class Plan(BaseModel, frozen=True, extra="allow"):
+    """Any further candidate for the teachers' network is an extra field, named by its role."""
+
+    __pydantic_extra__: dict[Role, RolePlan]
+
     teachers: RolePlan
     student: RolePlan
     live_teachers: bool
     student_starts_from_teacher: bool
 
-
-def suited_to_thumbnails(spec: JobSpec, manifests: JobManifests) -> JobSpec:
-    """Gives `finetune` a small CNN where every image is tiny and the job names no network.
-
-    Blown up to 224 pixels for a transformer's top blocks, they train far slower and adapt worse.
-    """
-    training = spec.training
-    chosen = {spec.backbone, spec.student_backbone, training.image_size, training.trainable_blocks}
-    needs_transformer = UDA_METHODS[spec.uda_method].needs == "attention"
-    finetunes_classifier = (spec.task, spec.preset) == ("classification", "finetune")
-    if not finetunes_classifier or chosen != {None} or needs_transformer:
-        return spec
-    longest = longest_side_within(THUMBNAIL_SIZES[-1], manifests)
-    if longest is None:
-        return spec
-    size = next(size for size in THUMBNAIL_SIZES if longest <= size)
-    # At this size a plain crop has only a few pixels to move in.
-    training = training.model_copy(update={"image_size": size, "zoom": training.zoom is not False})
-    return spec.model_copy(update={"backbone": THUMBNAIL_BACKBONE, "training": training})
+    @property
+    def roles(self) -> dict[Role, RolePlan]:
+        return {"teachers": self.teachers, **self.__pydantic_extra__, "student": self.student}
 
 
-def architecture_for(spec: JobSpec, role: Role, typical: Size = _NOMINAL_SIZE) -> Architecture:
-    """A segmenter takes the shape of the `typical` image."""
+def architecture_for(spec: JobSpec, role: Role, shape: Size | None = None) -> Architecture:
+    """Returns the role's network. `shape` is that of the job's images, where the task needs it."""
     preset, training = _preset_for(spec, role), spec.training
-    own = role == "student" and _has_own_backbone(spec)
-    backbone = (spec.student_backbone if own else spec.backbone) or preset.backbone
-    field = "student_backbone" if own else "backbone"
-    blocks = training.trainable_blocks
-    blocks = preset.trainable_blocks if blocks is None else blocks
-    if spec.task == "segmentation":
-        scale = (training.image_size or min(max(typical), preset.image_size)) / max(typical)
-        size = round(typical[0] * scale), round(typical[1] * scale)
-        return fit_dense_backbone(backbone, size, blocks, preset.neck, field)
-    side = training.image_size or preset.image_size
-    side, blocks, width = fit_backbone(backbone, side, blocks, field)
-    return Architecture(
-        backbone=backbone, image_size=side, trainable_blocks=blocks, width=width, neck=preset.neck
-    )
+    field = "student_backbone" if role == "student" and _has_own_backbone(spec) else "backbone"
+    asked = {
+        "backbone": getattr(spec, field) or None,
+        "trainable_blocks": training.trainable_blocks,
+    }
+    preset = preset.model_copy(update={k: v for k, v in asked.items() if v is not None})
+    return TASKS[spec.task].planning.architecture(preset, training.image_size, shape, field)
 
 
-def architectures_for(spec: JobSpec, manifests: JobManifests) -> dict[Role, Architecture]:
-    """Both roles' networks, fitted to the job's images."""
-    typical = typical_size(manifests) if spec.task == "segmentation" else _NOMINAL_SIZE
-    return {role: architecture_for(spec, role, typical) for role in get_args(Role)}
+def fit_to_images(
+    spec: JobSpec, manifests: JobManifests
+) -> tuple[JobSpec, dict[Role, Architecture]]:
+    """Returns the job with defaults that suit its images, and each role's network."""
+    spec, shape = TASKS[spec.task].planning.suit_images(spec, manifests)
+    return spec, {role: architecture_for(spec, role, shape) for role in ("teachers", "student")}
 
 
 def make_plan(
@@ -83,9 +61,10 @@ def make_plan(
     source_images: int,
     target_images: int,
 ) -> Plan:
-    teachers, student = architectures["teachers"], architectures["student"]
-    shared = _preset_for(spec, "teachers")
-    warm = shared.student_starts_from_teacher and teachers == student and not spec.teachers.target
+    student, shared = architectures["student"], _preset_for(spec, "teachers")
+    planning = TASKS[spec.task].planning
+    same_network = set(architectures.values()) == {student}
+    warm = shared.student_starts_from_teacher and same_network and not spec.teachers.target
 
     def plan(role: Role) -> RolePlan:
         preset, training = _preset_for(spec, role), spec.training
@@ -99,19 +78,17 @@ def make_plan(
             **(preset.student_changes if role == "student" else {}),
             **training.model_dump(include=set(Recipe.model_fields), exclude_none=True),
         }
-        if training.crop_size and (grid := architectures[role].grid):
-            changes["crop"] = math.ceil(training.crop_size / grid.cell)
+        if training.crop_size:
+            changes["crop"] = planning.crop(training.crop_size, architectures[role])
         recipe = preset.recipe.model_copy(update=changes)
         return RolePlan(architecture=architectures[role], recipe=recipe)
 
-    same_inputs = (
-        teachers.cut_at_pixels
-        and student.cut_at_pixels
-        and teachers.input_size == student.input_size
+    same_inputs = all(
+        each.cut_at_pixels and each.input_size == student.input_size
+        for each in architectures.values()
     )
     return Plan(
-        teachers=plan("teachers"),
-        student=plan("student"),
+        **{role: plan(role) for role in architectures},
         live_teachers=shared.live_teachers and same_inputs,
         student_starts_from_teacher=warm,
     )

@@ -10,21 +10,20 @@ from cotea_core.pipeline.artifacts import (
     Stage,
 )
 from cotea_core.pipeline.features import StoredModelEncoder, encode_data
-from cotea_core.pipeline.plan import Role, architectures_for, make_plan, suited_to_thumbnails
+from cotea_core.pipeline.plan import Role, fit_to_images, make_plan
 from cotea_core.tasks import TASKS
 
 
 def prepare(stage: Stage) -> None:
     context = stage.context
     manifests = read_job_manifests(stage.spec, context.access, stage.progress)
-    spec = suited_to_thumbnails(stage.spec, manifests)
+    spec, architectures = fit_to_images(stage.spec, manifests)
     stored = {
         domain: StoredModelEncoder(context.models[name], stage.device)
         for domain, name in spec.teachers
         if name is not None
     }
     roles: tuple[Role, ...] = ("student",) if len(stored) == 2 else ("teachers", "student")
-    architectures = architectures_for(spec, manifests)
     encoders = encode_data(stage, spec, {r: architectures[r] for r in roles}, stored.values())
 
     prepared = PreparedFolder(stage.output, TASKS[spec.task])

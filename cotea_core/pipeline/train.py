@@ -19,7 +19,6 @@ from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
 from cotea_core.training.batches import DomainName
 from cotea_core.training.method import Setup, Teacher, TrainingTask
-from cotea_core.training.predict import recompute_batch_norm
 
 _SOURCE_ONLY = "source_only"
 
@@ -103,9 +102,7 @@ def student(stage: Stage) -> None:
 
     training, scanning = stage.split_progress("student")
     method = trainer.train(name, build, setup.data, training)
-    if trainer.recipe.crop:
-        data = setup.data.reporting_to(scanning)
-        recompute_batch_norm(method.network.get_submodule("body"), data)
+    setup.task.finish_student(method.network, setup.data.reporting_to(scanning), trainer.recipe)
     notes = ModelNotes(method=name, params=params.model_dump(), curves=trainer.curves)
     stage.write_model("student", method.network, notes, scanning)
 

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from cotea_core.networks.network import Network, Segmenter
+from cotea_core.networks.network import Network
 from cotea_core.runtime.engine import Engine
 from cotea_core.runtime.quantise import Scales
 from cotea_core.runtime.select import batch_size
 from cotea_core.schemas.bundle import Architecture, Runtime
 from cotea_core.schemas.presets import TaskName
 from cotea_core.tasks import TASKS
+from cotea_core.tasks.segmentation.network import Segmenter
 
 # How many times the usual error of a lead a safe lead is.
 _SAFETY = 3

@@ -56,8 +56,6 @@ class Preset(BaseModel, frozen=True):
 
 
 _DINO_V2_SMALL = "vit_small_patch14_dinov2.lvd142m"
-THUMBNAIL_BACKBONE = "resnet18.tv_in1k"
-THUMBNAIL_SIZES = (32, 64)
 
 _CLASSIFICATION: dict[PresetName, Preset] = {
     "fast": Preset(

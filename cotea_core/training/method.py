@@ -1,4 +1,4 @@
-"""What the loop asks of a method, and what it gives it."""
+"""What the training loop asks of a method and of a task, and what it gives to a method."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cotea_core.data.dataset.prepared import PreparedData
-from cotea_core.networks.network import Network, build_network
+from cotea_core.networks.network import Network, NetworkBuilder
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.presets import Recipe, TaskName
 from cotea_core.schemas.splits import SplitName
@@ -25,20 +25,30 @@ Teacher = Callable[[Samples], Tensor]
 class TrainingTask(Protocol):
     """What training asks of a task."""
 
-    @property
-    def name(self) -> TaskName: ...
+    name: TaskName
+    networks: NetworkBuilder
 
-    def following(self, recipe: Recipe) -> "TrainingTask": ...
+    def for_recipe(self, recipe: Recipe) -> "TrainingTask":
+        """Returns the task with the loss that `recipe` asks for."""
 
     def inputs(
         self, rows: np.ndarray, architecture: Architecture, recipe: Recipe, device: torch.device
-    ) -> Inputs: ...
+    ) -> Inputs:
+        """Wraps a split's stored rows in the task's sampling and augmentation."""
 
-    def truth(self, data: PreparedData, split: SplitName) -> Sequence[np.ndarray] | np.ndarray: ...
+    def ground_truth(
+        self, data: PreparedData, split: SplitName
+    ) -> Sequence[np.ndarray] | np.ndarray:
+        """Returns each image's class, or its mask."""
 
-    def loss(self, logits: Tensor, targets: Tensor) -> Tensor: ...
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Returns the mean loss against labels, or against soft targets."""
 
-    def probabilities(self, kept: Tensor, classes: int) -> Tensor: ...
+    def probabilities(self, outputs: Tensor, classes: int) -> Tensor:
+        """Turns a model's stored outputs into probabilities, with the classes on axis 1."""
+
+    def finish_student(self, network: nn.Module, data: TrainingData, recipe: Recipe) -> None:
+        """Readies a trained student for the inputs that it will be served."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +76,12 @@ class Setup:
     """False when stored weights are about to be loaded."""
 
     def new_network(self, *, bottleneck: bool = False) -> Network:
-        network = build_network(
-            self.architecture, self.classes, pretrained=self.pretrained, bottleneck=bottleneck
-        )
+        """Builds the trainable layers. `bottleneck` asks for the neck of most UDA papers."""
+        networks, architecture = self.task.networks, self.architecture
+        body: nn.Module = nn.Identity()
+        if architecture.trainable_blocks:
+            _, body = networks.split_backbone(architecture, pretrained=self.pretrained)
+        network = networks.add_head(body, architecture, self.classes, bottleneck=bottleneck)
         # Methods that find the target's clusters themselves do worse on centred features.
         if self.pretrained and not bottleneck:
             network.fit_normalisation(self.data.source.plain())

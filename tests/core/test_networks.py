@@ -11,20 +11,20 @@ from PIL import Image
 from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
-from cotea_core.networks.backbones import cut_backbone
 from cotea_core.pipeline.plan import (
+    Plan,
     architecture_for,
-    architectures_for,
+    fit_to_images,
     make_plan,
-    suited_to_thumbnails,
 )
+from cotea_core.tasks import TASKS
 from tests.core.jobs import DINO, RESNET, small_job
 
 MOBILENET = "mobilenetv3_large_100.ra_in1k"
 
 
 def plan_of(spec, *images):
-    return make_plan(spec, architectures_for(spec, read_job_manifests(spec, DataAccess())), *images)
+    return make_plan(spec, fit_to_images(spec, read_job_manifests(spec, DataAccess()))[1], *images)
 
 
 def imagenet_normalised(pixels):
@@ -35,7 +35,7 @@ def imagenet_normalised(pixels):
 def through_the_cut(backbone, blocks, pixels):
     spec = small_job({"trainable_blocks": blocks, "image_size": 28}, backbone=backbone)
     architecture = architecture_for(spec, "teachers")
-    trunk, body = cut_backbone(architecture, pretrained=True)
+    trunk, body = TASKS["classification"].networks.split_backbone(architecture, pretrained=True)
     features = body.eval()(trunk.eval()(pixels))
     assert features.shape == (len(pixels), architecture.width)
     return features
@@ -86,7 +86,9 @@ def test_weights_that_fail_to_load_are_an_error(monkeypatch):
 
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
     with pytest.raises(CoteaError) as failure:
-        cut_backbone(architecture_for(small_job(), "teachers"), pretrained=True)
+        TASKS["classification"].networks.split_backbone(
+            architecture_for(small_job(), "teachers"), pretrained=True
+        )
     assert failure.value.code == "weights_unavailable"
 
 
@@ -112,7 +114,7 @@ def test_finetune_takes_a_small_cnn_only_for_thumbnails_and_only_unasked(digits,
     def network(root, **fields):
         spec = small_job({"image_size": None}, **{"preset": "finetune", "backbone": None} | fields)
         manifests = read_job_manifests(spec, DataAccess(root))
-        architecture = architecture_for(suited_to_thumbnails(spec, manifests), "teachers")
+        architecture = fit_to_images(spec, manifests)[1]["teachers"]
         return architecture.backbone, architecture.image_size
 
     assert network(digits) == (RESNET, 32)
@@ -134,3 +136,17 @@ def test_training_blocks_under_fast_takes_the_recipe_that_spares_them():
         for preset in ("fast", "finetune")
     )
     assert next(plans) == next(plans)
+
+
+def test_a_plan_holds_further_candidate_teachers_and_otherwise_keeps_its_shape():
+    spec = small_job(backbone=DINO)
+    fields = ["teachers", "student", "live_teachers", "student_starts_from_teacher"]
+    assert list(plan_of(spec, 10, 10).model_dump()) == fields
+    frozen, other = (architecture_for(each, "teachers") for each in (spec, small_job()))
+    plan = make_plan(spec, {"teachers": frozen, "cnn": other, "student": frozen}, 10, 10)
+    roles = Plan.model_validate_json(plan.model_dump_json()).roles
+    assert [(role, each.architecture.backbone) for role, each in roles.items()] == [
+        ("teachers", DINO),
+        ("cnn", RESNET),
+        ("student", DINO),
+    ]

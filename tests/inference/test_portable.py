@@ -21,7 +21,7 @@ from cotea_core.inference.bundle_zip import pack_bundle
 from cotea_core.inference.onnx_export import write_onnx
 from cotea_core.inference.predictor import Predictor
 from cotea_core.inference.validate import unpack_bundle, unpack_checked
-from cotea_core.tasks.segmentation.backbones import fit_dense_backbone
+from cotea_core.tasks.segmentation.network import fit_segmenter
 from tests.core.jobs import DINO
 
 MANUAL = (Path(__file__).parents[2] / "docs/models.md").read_text()
@@ -45,7 +45,7 @@ def segmenter(tmp_path_factory):
     """Large enough to be compiled. Its decoder is untrained, but gives masks of many parts."""
     torch.manual_seed(0)
     neck = "decoder"
-    architecture = fit_dense_backbone(DINO, (96, 112), 0, neck, "backbone")
+    architecture = fit_segmenter(DINO, (96, 112), 0, neck, "backbone")
     folder, layers = (
         tmp_path_factory.mktemp("segmenter") / "bundle",
         Layers(architecture, 3, pretrained=True),

@@ -13,15 +13,14 @@ from cotea_core.methods.segmentation.adaptsegnet import MaskDiscriminator
 from cotea_core.methods.segmentation.dacs import PseudoLabels, half_the_classes
 from cotea_core.methods.segmentation.fda import charbonnier_entropy, swap_amplitudes
 from cotea_core.methods.students import KdCt
-from cotea_core.networks.backbones import cut_backbone
 from cotea_core.progress import Progress, Stopped
 from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
 from cotea_core.schemas.labels import IGNORE
 from cotea_core.schemas.presets import PRESETS
 from cotea_core.stages import StageContext
 from cotea_core.tasks import TASKS
-from cotea_core.tasks.segmentation.backbones import fit_dense_backbone
 from cotea_core.tasks.segmentation.decoders import Aspp, pack_cells, unpack_cells
+from cotea_core.tasks.segmentation.network import fit_segmenter
 from cotea_core.tasks.segmentation.task import Segmentation
 from cotea_core.training.batches import Batch, Sampler, TrainingData
 from cotea_core.training.checkpoints import Checkpoints
@@ -56,14 +55,17 @@ def dense_setup(cut, **changes):
     preset, backbone, blocks = CUTS[cut]
     preset = PRESETS["segmentation"][preset]
     recipe = preset.recipe.model_copy(update={"steps": 4, "batch_size": 2, "crop": 4} | changes)
-    architecture = fit_dense_backbone(backbone, SIZE, blocks, preset.neck, "backbone")
-    trunk, task = cut_backbone(architecture, pretrained=True)[0].eval(), Segmentation()
+    architecture = fit_segmenter(backbone, SIZE, blocks, preset.neck, "backbone")
+    trunk, task = (
+        Segmentation.networks.split_backbone(architecture, pretrained=True)[0].eval(),
+        Segmentation(),
+    )
     (source, masks), (target, _) = scenes(4, 0), scenes(3, 1)
     with torch.no_grad():
         rows = [trunk(torch.tensor(pixels).float()).half().numpy() for pixels in (source, target)]
     source, target = (task.inputs(each, architecture, recipe, CPU) for each in rows)
     data = TrainingData(source, masks, target)
-    return Setup(task.following(recipe), CLASSES, architecture, data), recipe
+    return Setup(task.for_recipe(recipe), CLASSES, architecture, data), recipe
 
 
 def build(name, setup):
@@ -104,8 +106,8 @@ def test_resumes_to_the_same_weights(name, tmp_path):
 def test_cutting_a_transformer_changes_nothing():
     pixels, wholes = torch.tensor(scenes(2, 0)[0]).float(), []
     for blocks in (0, 2, 4, "all"):
-        architecture = fit_dense_backbone(VIT, SIZE, blocks, "decoder", "backbone")
-        trunk, body = cut_backbone(architecture, pretrained=True)
+        architecture = fit_segmenter(VIT, SIZE, blocks, "decoder", "backbone")
+        trunk, body = Segmentation.networks.split_backbone(architecture, pretrained=True)
         wholes.append(body.eval()(trunk.eval()(pixels)))
     for whole in wholes[1:]:
         assert_close(whole, wholes[0], atol=1e-4, rtol=1e-4)
@@ -188,7 +190,7 @@ def test_loss_is_cross_entropy_over_labelled_pixels_and_zero_without_any():
         Segmentation().loss(logits, masks),
         F.cross_entropy(logits, masks.long(), ignore_index=IGNORE),
     )
-    nothing = Segmentation(overlap_weight=1).loss(logits, torch.full_like(masks, IGNORE))
+    nothing = Segmentation(iou_weight=1).loss(logits, torch.full_like(masks, IGNORE))
     assert nothing == 0
     assert not torch.autograd.grad(nothing, logits)[0].any()
 
@@ -196,7 +198,7 @@ def test_loss_is_cross_entropy_over_labelled_pixels_and_zero_without_any():
 def test_overlap_loss_is_one_less_the_mean_iou():
     masks = torch.tensor([[[0, 0, 0, 1, IGNORE]]], dtype=torch.uint8)
     logits = 30.0 * F.one_hot(torch.tensor([[[0, 0, 1, 1, 2]]])).permute(0, 3, 1, 2)
-    extra = Segmentation(overlap_weight=1).loss(logits, masks) - Segmentation().loss(logits, masks)
+    extra = Segmentation(iou_weight=1).loss(logits, masks) - Segmentation().loss(logits, masks)
     assert_close(extra, torch.tensor(1 - (2 / 3 + 1 / 2) / 2))
 
 

@@ -6,13 +6,12 @@ import torch
 from cotea_core.errors import CoteaError
 from cotea_core.methods.auto.teacher import train_auto
 from cotea_core.methods.registry import check_method, look_up, train_teacher
-from cotea_core.networks.backbones import fit_backbone
 from cotea_core.progress import Progress
-from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.catalog import UDA_METHODS
 from cotea_core.schemas.presets import PRESETS
 from cotea_core.stages import StageContext
 from cotea_core.tasks import TASKS
+from cotea_core.tasks.classification.network import fit_classifier
 from cotea_core.training.batches import Batch, Inputs, Sampler, TrainingData
 from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.method import Clock, Setup
@@ -35,10 +34,8 @@ CUTS = {
 
 
 def architecture(preset, backbone, blocks):
-    side, blocks, width = fit_backbone(backbone, SIDE, blocks, "backbone")
-    neck = PRESETS["classification"][preset].neck
-    return Architecture(
-        backbone=backbone, image_size=side, trainable_blocks=blocks, width=width, neck=neck
+    return fit_classifier(
+        backbone, SIDE, blocks, PRESETS["classification"][preset].neck, "backbone"
     )
 
 

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.transforms import v2  # type: ignore[import-untyped]
 
+from cotea_core.networks.backbones import Normalise
 from cotea_core.networks.network import Network
-from cotea_core.networks.pretrained import Normalise
 from cotea_core.training.batches import Inputs, TrainingData
 from cotea_core.training.predict import adabn, scan
 

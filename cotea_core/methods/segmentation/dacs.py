@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -18,9 +18,13 @@ from cotea_core.networks.network import statistics_not_kept
 from cotea_core.schemas.catalog import NoParams
 from cotea_core.schemas.labels import IGNORE
 from cotea_core.schemas.uda_params import DacsParams, DenseMicParams
-from cotea_core.tasks.segmentation.task import Segmentation
 from cotea_core.training.batches import Batch
-from cotea_core.training.method import Clock, Losses, Method, Setup
+from cotea_core.training.method import Clock, Losses, Method, Setup, TrainingTask
+
+
+class WeightedLossTask(TrainingTask, Protocol):
+    def loss(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Takes a weight for each pixel."""
 
 
 class PseudoLabels(NamedTuple):
@@ -39,7 +43,7 @@ def half_the_classes(masks: Tensor) -> Tensor:
 
 
 class Dacs(Method):
-    task: Segmentation
+    task: WeightedLossTask
 
     def __init__(self, setup: Setup, params: DacsParams) -> None:
         super().__init__(setup)

@@ -1,84 +1,116 @@
 """Semantic segmentation: one label per pixel."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from cotea_core.data.dataset.job_manifests import JobManifests, typical_size
 from cotea_core.data.dataset.prepared import PreparedData
+from cotea_core.data.images.load import Size
+from cotea_core.errors import CoteaError
 from cotea_core.evaluation.metrics import MeanIoU
+from cotea_core.networks.network import NetworkBuilder
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.labels import IGNORE
-from cotea_core.schemas.presets import Recipe, TaskName
+from cotea_core.schemas.limits import MAX_MASK_CLASSES
+from cotea_core.schemas.presets import Preset, Recipe, TaskName
 from cotea_core.schemas.splits import SplitName
-from cotea_core.tasks.base import Task
+from cotea_core.spec import JobSpec, Training
+from cotea_core.tasks.base import BundleLimits, Task
 from cotea_core.tasks.outputs import MaskAnswers
 from cotea_core.tasks.segmentation.crops import WindowInputs
-from cotea_core.training.batches import Inputs
+from cotea_core.tasks.segmentation.network import SegmenterBuilder, fit_segmenter
+from cotea_core.training.batches import Inputs, TrainingData
+from cotea_core.training.predict import recompute_batch_norm
+
+_NOMINAL_SHAPE = (512, 512)
 
 
-@dataclass(frozen=True)
 class Segmentation:
     name: TaskName = "segmentation"
-    overlap_weight: float = 0
+    networks: NetworkBuilder = SegmenterBuilder()
 
-    def following(self, recipe: Recipe) -> "Segmentation":
-        return Segmentation(overlap_weight=recipe.overlap_weight)
+    def __init__(self, iou_weight: float = 0) -> None:
+        self.iou_weight = iou_weight
+
+    def for_recipe(self, recipe: Recipe) -> "Segmentation":
+        return Segmentation(recipe.overlap_weight)
 
     def inputs(
         self, rows: np.ndarray, architecture: Architecture, recipe: Recipe, device: torch.device
     ) -> Inputs:
         return WindowInputs(rows, architecture, device, recipe.flip, recipe.zoom, crop=recipe.crop)
 
-    def truth(self, data: PreparedData, split: SplitName) -> Sequence[np.ndarray]:
+    def ground_truth(self, data: PreparedData, split: SplitName) -> Sequence[np.ndarray]:
         return data.masks(split)
 
     def loss(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-        """The mean over pixels, against masks or against a distribution per pixel.
-
-        `weights` go with masks. With no labelled pixel, the loss is 0.
-        """
-        log_chances = logits.log_softmax(1)
+        """Averages over the labelled pixels, or is 0 if there are none. `weights` go with masks."""
+        log_probs = logits.log_softmax(1)
         if targets.is_floating_point():
-            return -(log_chances * targets).sum(1).mean()
+            return -(log_probs * targets).sum(1).mean()
         labelled = targets != IGNORE
         labels = (targets * labelled).long()
         counted = labelled.float() if weights is None else labelled * weights
-        log_right = log_chances.gather(1, labels[:, None])[:, 0]
-        loss = -(log_right * counted).sum() / labelled.sum().clamp(min=1)
-        if self.overlap_weight:
-            loss = loss + self.overlap_weight * _overlap_loss(
-                log_chances, log_right, labels, counted
-            )
+        log_true = log_probs.gather(1, labels[:, None])[:, 0]
+        loss = -(log_true * counted).sum() / labelled.sum().clamp(min=1)
+        if self.iou_weight:
+            loss = loss + self.iou_weight * _soft_iou_loss(log_probs, log_true, labels, counted)
         return loss
 
-    def probabilities(self, kept: Tensor, classes: int) -> Tensor:
-        """N×K×H×W. What the two likeliest classes leave is spread over all."""
-        likeliest, chances = kept.permute(0, 3, 1, 2).chunk(2, 1)
-        chances = chances / 255
-        rest = (1 - chances.sum(1, keepdim=True)).clamp(min=0) / classes
-        return rest.repeat(1, classes, 1, 1).scatter_add_(1, likeliest.long(), chances)
+    def probabilities(self, outputs: Tensor, classes: int) -> Tensor:
+        """Spreads what each pixel's top two classes leave evenly over all classes."""
+        top_classes, top_probs = outputs.permute(0, 3, 1, 2).chunk(2, 1)
+        top_probs = top_probs / 255
+        rest = (1 - top_probs.sum(1, keepdim=True)).clamp(min=0) / classes
+        return rest.repeat(1, classes, 1, 1).scatter_add_(1, top_classes.long(), top_probs)
+
+    def finish_student(self, network: nn.Module, data: TrainingData, recipe: Recipe) -> None:
+        if recipe.crop:
+            recompute_batch_norm(network.get_submodule("body"), data)
 
 
-def _overlap_loss(
-    log_chances: Tensor, log_right: Tensor, labels: Tensor, counted: Tensor
-) -> Tensor:
-    """1 − soft IoU, averaged over the classes present, so that thin ones count as much as wide."""
-    classes, labels = log_chances.shape[1], labels.flatten()
-    claimed = torch.einsum("nkhw,nhw->k", log_chances.exp(), counted)
-    truly, shared = (
-        claimed.new_zeros(classes).index_add(0, labels, values.flatten())
-        for values in (counted, log_right.exp() * counted)
+class SegmentationPlanning:
+    def problems(self, training: Training) -> Iterator[CoteaError]:
+        return iter(())
+
+    def suit_images(self, spec: JobSpec, manifests: JobManifests) -> tuple[JobSpec, Size]:
+        return spec, typical_size(manifests)
+
+    def architecture(
+        self, preset: Preset, side: int | None, shape: Size | None, field: str
+    ) -> Architecture:
+        height, width = shape = shape or _NOMINAL_SHAPE
+        scale = (side or min(max(shape), preset.image_size)) / max(shape)
+        size = round(height * scale), round(width * scale)
+        return fit_segmenter(preset.backbone, size, preset.trainable_blocks, preset.neck, field)
+
+    def crop(self, pixels: int, architecture: Architecture) -> int:
+        assert architecture.grid
+        return math.ceil(pixels / architecture.grid.cell)
+
+
+def _soft_iou_loss(log_probs: Tensor, log_true: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
+    """Averages 1 − soft IoU over the classes present, so that thin ones count as much as wide."""
+    classes, labels = log_probs.shape[1], labels.flatten()
+    predicted = torch.einsum("nkhw,nhw->k", log_probs.exp(), counted)
+    actual, intersection = (
+        predicted.new_zeros(classes).index_add(0, labels, values.flatten())
+        for values in (counted, log_true.exp() * counted)
     )
-    missed = 1 - shared / (claimed + truly - shared).clamp(min=1e-6)
-    return (missed * (truly > 0)).sum() / (truly > 0).sum().clamp(min=1)
+    missed = 1 - intersection / (predicted + actual - intersection).clamp(min=1e-6)
+    return (missed * (actual > 0)).sum() / (actual > 0).sum().clamp(min=1)
 
 
 TASK = Task(
     name="segmentation",
+    networks=Segmentation.networks,
     training=Segmentation(),
+    planning=SegmentationPlanning(),
+    bundle_limits=BundleLimits(MAX_MASK_CLASSES, has_grid=True, ignored_labels=(IGNORE,)),
     metric=MeanIoU,
     postprocessor=MaskAnswers(),
 )

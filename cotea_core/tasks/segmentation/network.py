@@ -1,7 +1,8 @@
-"""timm backbones that keep the image's layout, for segmentation, cut in two."""
+"""Segmenters: a backbone that gives a feature vector for each cell of a grid, and a decoder."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -10,35 +11,34 @@ from timm.models import ResNet
 from torch import Tensor, nn
 
 from cotea_core.errors import invalid_field
-from cotea_core.networks.pretrained import (
-    Normalise,
-    create_backbone,
-    require_pretrained,
-    separable_blocks,
-)
+from cotea_core.networks.backbones import Normalise, separable_blocks
+from cotea_core.networks.device import mixed_precision, place
+from cotea_core.networks.network import Network, Output
+from cotea_core.networks.pretrained import create_backbone, require_pretrained
 from cotea_core.schemas.bundle import Architecture, Grid
 from cotea_core.schemas.presets import NeckName, TrainableBlocks
-from cotea_core.tasks.segmentation.decoders import pack_cells, unpack_cells
+from cotea_core.tasks.segmentation.decoders import Aspp, LightDecoder, pack_cells, unpack_cells
 
 DEEPLAB_STRIDE = 8
 # Where a transformer is read, as shares of its depth: texture lies lower than meaning.
-_TAPPED_DEPTHS = (0.5, 0.75, 1)
-_TAPPED_STAGES = 3
+_FEATURE_DEPTHS = (0.5, 0.75, 1)
+_FEATURE_STAGES = 3
+_NORMALISATION_IMAGES = 16
 
 
-class _TappedBlocks(nn.Module):
-    def __init__(self, blocks: Sequence[nn.Module], tapped: Sequence[bool], prefix: int) -> None:
+class _FeatureBlocks(nn.Module):
+    def __init__(self, blocks: Sequence[nn.Module], selected: Sequence[bool], prefix: int) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(blocks)
-        self.tapped = tapped
+        self.selected = selected
         self.prefix = prefix
 
     def forward(self, tokens: Tensor, rows: int) -> tuple[list[Tensor], Tensor]:
-        """The features of the tapped blocks, by cell, and the tokens that leave the last."""
+        """Returns the feature maps of the selected blocks, and the last block's tokens."""
         features = []
-        for block, tapped in zip(self.blocks, self.tapped, strict=True):
+        for block, selected in zip(self.blocks, self.selected, strict=True):
             tokens = block(tokens)
-            if tapped:
+            if selected:
                 patches = F.layer_norm(tokens[:, self.prefix :], tokens.shape[-1:])
                 features.append(patches.unflatten(1, (rows, -1)))
         return features, tokens
@@ -47,7 +47,9 @@ class _TappedBlocks(nn.Module):
 class _TransformerFromPixels(nn.Module):
     """Scales the image so that a cell is a patch. `stem` is a transformer with no blocks left."""
 
-    def __init__(self, stem: Any, blocks: _TappedBlocks, cell: int, *, passes_tokens: bool) -> None:
+    def __init__(
+        self, stem: Any, blocks: _FeatureBlocks, cell: int, *, passes_tokens: bool
+    ) -> None:
         super().__init__()
         self.normalise = Normalise(stem)
         self.stem = stem
@@ -71,7 +73,7 @@ class _TransformerFromPixels(nn.Module):
 
 
 class _TransformerFromCells(nn.Module):
-    def __init__(self, blocks: _TappedBlocks, width: int, cell: int) -> None:
+    def __init__(self, blocks: _FeatureBlocks, width: int, cell: int) -> None:
         super().__init__()
         self.blocks = blocks
         self.width = width
@@ -88,7 +90,7 @@ class _TransformerFromCells(nn.Module):
 
 
 class _StagesFromPixels(nn.Module):
-    """Any backbone's last feature maps, each scaled to the grid."""
+    """Gives any backbone's last feature maps, each scaled to the grid."""
 
     def __init__(self, backbone: Any, cell: int) -> None:
         super().__init__()
@@ -99,14 +101,14 @@ class _StagesFromPixels(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         cells = [side // self.cell for side in pixels.shape[1:3]]
         maps = self.backbone.forward_intermediates(
-            self.normalise(pixels), indices=_TAPPED_STAGES, intermediates_only=True
+            self.normalise(pixels), indices=_FEATURE_STAGES, intermediates_only=True
         )
         scaled = [F.interpolate(each, cells, mode="bilinear").permute(0, 2, 3, 1) for each in maps]
         return pack_cells([F.layer_norm(each, each.shape[-1:]) for each in scaled], pixels)
 
 
 def _dilated(resnet: Any) -> nn.Module:
-    """DeepLabv2's backbone: the last two stages keep their size, and dilate every block."""
+    """Makes DeepLabv2's backbone, whose last two stages dilate and keep their resolution."""
     for stage, dilation in ((resnet.layer3, 2), (resnet.layer4, 4)):
         for layer in stage.modules():
             if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
@@ -117,86 +119,112 @@ def _dilated(resnet: Any) -> nn.Module:
     return nn.Sequential(Normalise(resnet), resnet)
 
 
-def cut_dense_backbone(
-    architecture: Architecture, *, pretrained: bool
-) -> tuple[nn.Module, nn.Module]:
-    """The frozen part below the cut and the trainable part above it."""
-    name, grid, blocks = architecture.backbone, architecture.grid, architecture.trainable_blocks
-    assert grid
-    if architecture.neck == "aspp":
-        options = {"output_stride": DEEPLAB_STRIDE, "global_pool": ""}
-        whole = _dilated(create_backbone(name, grid.size, pretrained=pretrained, **options))
-    elif patch := _patch_side(name):
-        # Crops are smaller than the grid, and only a trained transformer sees them.
-        size, options = (
-            (grid.rows * patch, grid.columns * patch),
-            {"dynamic_img_size": blocks == "all"},
-        )
-        transformer = create_backbone(name, size, pretrained=pretrained, **options)
-        whole, upper = _cut_transformer(transformer, 0 if blocks == "all" else blocks, grid.cell)
-        if upper:
-            return whole, upper
-    else:
-        whole = _StagesFromPixels(
-            create_backbone(name, grid.size, pretrained=pretrained), grid.cell
-        )
-    return (nn.Identity(), whole) if blocks == "all" else (whole, nn.Identity())
+class Segmenter(Network):
+    """Gives logits N×K×H×W, for as many pixels as its inputs cover."""
+
+    def __init__(self, body: nn.Module, head: Aspp | LightDecoder, classes: int) -> None:
+        super().__init__(body, nn.Identity(), head)
+        self.classes = classes
+
+    def forward(self, inputs: Tensor) -> Output:
+        with mixed_precision(inputs.device):
+            features = self.body(inputs)
+            return Output(features, self.head(features))
+
+    @torch.no_grad()
+    def fit_normalisation(self, source: Iterator[Tensor]) -> None:
+        if isinstance(self.head, LightDecoder):
+            images = list(islice(source, _NORMALISATION_IMAGES))
+            place(self, images[0].device).eval()
+            self.head.standardise_for(torch.cat([self.embed(each) for each in images]))
+            self.train()
 
 
-def _cut_transformer(transformer: Any, top: int, cell: int) -> tuple[nn.Module, nn.Module | None]:
-    blocks, prefix = list(transformer.blocks), transformer.num_prefix_tokens
-    depths = {round(share * len(blocks)) for share in _TAPPED_DEPTHS}
-    tapped = [number + 1 in depths for number in range(len(blocks))]
-    transformer.blocks, transformer.norm = nn.Sequential(), nn.Identity()
+class SegmenterBuilder:
+    def split_backbone(
+        self, architecture: Architecture, *, pretrained: bool
+    ) -> tuple[nn.Module, nn.Module]:
+        name, grid, blocks = architecture.backbone, architecture.grid, architecture.trainable_blocks
+        assert grid
+        create = partial(create_backbone, name, pretrained=pretrained)
+        if architecture.neck == "aspp":
+            whole = _dilated(create(grid.size, output_stride=DEEPLAB_STRIDE, global_pool=""))
+        elif patch := _patch_side(name):
+            # Crops are smaller than the grid, and only a trained transformer sees them.
+            vit = create(
+                (grid.rows * patch, grid.columns * patch), dynamic_img_size=blocks == "all"
+            )
+            whole, upper = _split_transformer(vit, 0 if blocks == "all" else blocks, grid.cell)
+            if upper:
+                return whole, upper
+        else:
+            whole = _StagesFromPixels(create(grid.size), grid.cell)
+        return (nn.Identity(), whole) if blocks == "all" else (whole, nn.Identity())
+
+    def add_head(
+        self, body: nn.Module, architecture: Architecture, classes: int, *, bottleneck: bool = False
+    ) -> Network:
+        assert architecture.grid
+        head = Aspp if architecture.neck == "aspp" else LightDecoder
+        return Segmenter(body, head(architecture.width, architecture.grid.cell, classes), classes)
+
+
+def _split_transformer(vit: Any, top: int, cell: int) -> tuple[nn.Module, nn.Module | None]:
+    blocks, prefix = list(vit.blocks), vit.num_prefix_tokens
+    depths = {round(share * len(blocks)) for share in _FEATURE_DEPTHS}
+    selected = [number + 1 in depths for number in range(len(blocks))]
+    vit.blocks, vit.norm = nn.Sequential(), nn.Identity()
     cut = len(blocks) - top
     below, above = (
-        _TappedBlocks(blocks[part], tapped[part], prefix) for part in (slice(cut), slice(cut, None))
+        _FeatureBlocks(blocks[part], selected[part], prefix)
+        for part in (slice(cut), slice(cut, None))
     )
-    lower = _TransformerFromPixels(transformer, below, cell, passes_tokens=top > 0)
-    return lower, _TransformerFromCells(above, transformer.embed_dim, cell) if top else None
+    lower = _TransformerFromPixels(vit, below, cell, passes_tokens=top > 0)
+    return lower, _TransformerFromCells(above, vit.embed_dim, cell) if top else None
 
 
 @lru_cache(maxsize=64)
-def _skeleton(name: str) -> Any:
+def _weightless(name: str) -> Any:
     with torch.device("meta"):
         return create_backbone(name, None, pretrained=False)
 
 
 def _patch_side(name: str) -> int:
-    """0 unless the backbone is a plain transformer."""
-    return int(_skeleton(name).patch_embed.feat_ratio()) if separable_blocks(_skeleton(name)) else 0
+    """Returns a plain transformer's patch size in pixels, and 0 for any other backbone."""
+    return (
+        int(_weightless(name).patch_embed.feat_ratio())
+        if separable_blocks(_weightless(name))
+        else 0
+    )
 
 
 @lru_cache(maxsize=64)
-def fit_dense_backbone(
+def fit_segmenter(
     name: str, size: tuple[int, int], blocks: TrainableBlocks, neck: NeckName, field: str
 ) -> Architecture:
-    """The nearest network to these wishes. Loads no weights.
-
-    Raises an error that names `field` if the backbone is unusable.
-    """
+    """Returns the nearest architecture that the backbone allows, without loading weights."""
     require_pretrained(name, field)
-    if neck == "aspp" and not isinstance(_skeleton(name), ResNet):
+    if neck == "aspp" and not isinstance(_weightless(name), ResNet):
         message = f"The paper's DeepLabv2 needs a ResNet, such as resnet50.tv_in1k, and not {name}."
         raise invalid_field(field, f"{message} The preset finetune takes other backbones.")
     if neck == "aspp" and blocks == 0:
         message = "DeepLabv2 trains its whole backbone. For a frozen one, use the preset fast."
         raise invalid_field("training.trainable_blocks", message)
-    if blocks == "all" or blocks >= max(separable_blocks(_skeleton(name)), 1):
+    if blocks == "all" or blocks >= max(separable_blocks(_weightless(name)), 1):
         blocks = "all"
     grid = Grid.over(size, DEEPLAB_STRIDE if neck == "aspp" else None)
     architecture = Architecture(
         backbone=name,
         image_size=max(grid.size),
         trainable_blocks=blocks,
-        width=_skeleton(name).num_features,
+        width=_weightless(name).num_features,
         neck=neck,
         grid=grid,
     )
     if neck == "aspp":
         return architecture
     if _patch_side(name):
-        return architecture.model_copy(update={"width": architecture.width * len(_TAPPED_DEPTHS)})
+        return architecture.model_copy(update={"width": architecture.width * len(_FEATURE_DEPTHS)})
     try:
         with torch.device("meta"):
             # A trained backbone is given crops too.
