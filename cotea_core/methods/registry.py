@@ -9,7 +9,7 @@ import torch
 
 from cotea_core.errors import invalid_field
 from cotea_core.methods.cdtrans import attention_projections
-from cotea_core.networks.backbones import cut_backbone
+from cotea_core.networks.network import NetworkBuilder
 from cotea_core.progress import Progress
 from cotea_core.schemas.base import Schema
 from cotea_core.schemas.bundle import Architecture
@@ -45,7 +45,9 @@ def train_teacher(
     return trainer.train(name, build, setup.data, progress)
 
 
-def check_method(name: str, preset: PresetName, architecture: Architecture) -> None:
+def check_method(
+    name: str, preset: PresetName, architecture: Architecture, networks: NetworkBuilder
+) -> None:
     """Raises if the UDA method `name` cannot train teachers of this `architecture`."""
     entry = UDA_METHODS[name]
     frozen = architecture.trainable_blocks == 0
@@ -55,9 +57,10 @@ def check_method(name: str, preset: PresetName, architecture: Architecture) -> N
     if entry.needs == "pixels" and not architecture.cut_at_pixels:
         fault = "changes the images, so it trains the whole backbone"
         remedies.append('training.trainable_blocks to "all"')
-    if entry.needs == "attention" and not _trains_attention(architecture):
+    if entry.needs == "attention" and not _trains_attention(architecture, networks):
         fault = "trains the attention blocks of a vision transformer"
-        if not _trains_attention(architecture.model_copy(update={"trainable_blocks": "all"})):
+        unfrozen = architecture.model_copy(update={"trainable_blocks": "all"})
+        if not _trains_attention(unfrozen, networks):
             remedies.append("backbone to one such as deit_small_patch16_224.fb_in1k")
         if frozen:
             remedies.append("training.trainable_blocks to 1 or more")
@@ -70,7 +73,7 @@ def check_method(name: str, preset: PresetName, architecture: Architecture) -> N
 
 
 @lru_cache(maxsize=64)
-def _trains_attention(architecture: Architecture) -> bool:
+def _trains_attention(architecture: Architecture, networks: NetworkBuilder) -> bool:
     with torch.device("meta"):
-        _, body = cut_backbone(architecture, pretrained=False)
+        _, body = networks.split_backbone(architecture, pretrained=False)
     return bool(attention_projections(body))

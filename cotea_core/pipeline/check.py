@@ -1,7 +1,7 @@
 """Everything that would make a job fail before it trains."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 from cotea_core.data.annotations.classes import class_columns
@@ -15,7 +15,8 @@ from cotea_core.pipeline.plan import architecture_for
 from cotea_core.progress import Progress
 from cotea_core.schemas.bundle import read_bundle_info
 from cotea_core.schemas.data_summary import Validation
-from cotea_core.spec import JobSpec, StoredTeachers
+from cotea_core.spec import JobSpec
+from cotea_core.tasks import TASKS
 
 
 def check_job(spec: JobSpec, access: DataAccess, models: Mapping[str, Path]) -> None:
@@ -23,33 +24,12 @@ def check_job(spec: JobSpec, access: DataAccess, models: Mapping[str, Path]) -> 
     check_networks(spec)
     manifests = read_job_manifests(spec, access)
     manifests.problems.raise_if_any()
-    check_stored_teachers(spec, manifests.classes, models)
+    _raise_if_any(list(_stored_teacher_errors(spec, manifests.classes, models)))
 
 
 def check_networks(spec: JobSpec) -> None:
-    if spec.task == "classification" and spec.training.batch_size == 1:
-        raise invalid_field("training.batch_size", "Classification needs 2 or more.")
-    if spec.task == "classification" and spec.training.crop_size:
-        raise invalid_field("training.crop_size", "It is for segmentation. Leave it out.")
-    teachers = architecture_for(spec, "teachers")
-    architecture_for(spec, "student")
-    if spec.teachers.target is None:
-        check_method(spec.uda_method, spec.preset, teachers)
-    elif spec.uda_method != "auto":
-        raise invalid_field("uda_method", "teachers.target takes its place. Leave one of them out.")
-
-
-def check_stored_teachers(spec: JobSpec, classes: list[str], models: Mapping[str, Path]) -> None:
-    for domain, name in spec.teachers:
-        if name is None:
-            continue
-        if name not in models:
-            raise invalid_field(f"teachers.{domain}", f"There is no stored model {name!r}.")
-        model = read_bundle_info(models[name])
-        if model.task != spec.task:
-            message = f"{name!r} is a model for {model.task}. Use one for {spec.task}."
-            raise invalid_field(f"teachers.{domain}", message)
-        class_columns(model, classes, domain)
+    """Checks the part of a job that needs none of its data."""
+    _raise_if_any(list(_network_errors(spec)))
 
 
 def dry_run(
@@ -59,27 +39,54 @@ def dry_run(
     threads: int,
     progress: Progress,
 ) -> Validation:
+    """Decodes every image as well, and returns all of the job's problems."""
     data = validate_job(spec, access, threads, progress)
-    found: list[Problem] = []
-    for check in _checks(spec, data.summary.classes, models):
-        try:
-            check()
-        except CoteaError as error:
-            found += error.problems or [Problem(code=error.code, message=error.message)]
-    problems = [*dict.fromkeys(found), *data.problems]
-    named = filter(None, (spec.backbone, spec.student_backbone)) if not found else ()
+    errors = [*_network_errors(spec), *_stored_teacher_errors(spec, data.summary.classes, models)]
+    problems = [*_problems(errors), *data.problems]
+    named = filter(None, (spec.backbone, spec.student_backbone)) if not errors else ()
     warnings = [*data.summary.warnings, *licence_warnings(named)]
     summary = data.summary.model_copy(update={"warnings": warnings})
     return data.model_copy(update={"ok": not problems, "problems": problems, "summary": summary})
 
 
-def _checks(
+def _network_errors(spec: JobSpec) -> Iterator[CoteaError]:
+    task = TASKS[spec.task]
+    yield from task.planning.errors(spec.training)
+    for role in ("teachers", "student"):
+        try:
+            architecture = architecture_for(spec, role)
+            if role == "teachers" and spec.teachers.target is None:
+                check_method(spec.uda_method, spec.preset, architecture, task.networks)
+        except CoteaError as error:
+            yield error
+    if spec.teachers.target is not None and spec.uda_method != "auto":
+        yield invalid_field("uda_method", "teachers.target takes its place. Leave one of them out.")
+
+
+def _stored_teacher_errors(
     spec: JobSpec, classes: list[str], models: Mapping[str, Path]
-) -> Iterator[Callable[[], object]]:
-    """A check stops at its first fault, so each part of the job is also checked alone."""
-    yield partial(check_networks, spec)
-    yield partial(check_networks, spec.model_copy(update={"student_backbone": None}))
-    yield partial(architecture_for, spec, "student")
-    for role, name in spec.teachers:
-        alone = spec.model_copy(update={"teachers": StoredTeachers(**{role: name})})
-        yield partial(check_stored_teachers, alone, classes, models)
+) -> Iterator[CoteaError]:
+    for domain, name in spec.teachers:
+        if name is None:
+            continue
+        try:
+            if name not in models:
+                raise invalid_field(f"teachers.{domain}", f"There is no stored model {name!r}.")
+            model = read_bundle_info(models[name])
+            if model.task != spec.task:
+                message = f"{name!r} is a model for {model.task}. Use one for {spec.task}."
+                raise invalid_field(f"teachers.{domain}", message)
+            class_columns(model, classes, domain)
+        except CoteaError as error:
+            yield error
+
+
+def _problems(errors: list[CoteaError]) -> list[Problem]:
+    """Lists each problem once: both roles fail alike when they share a backbone."""
+    each = (error.problems or [Problem(code=error.code, message=error.message)] for error in errors)
+    return list(dict.fromkeys(chain.from_iterable(each)))
+
+
+def _raise_if_any(errors: list[CoteaError]) -> None:
+    if errors:
+        raise CoteaError(errors[0].code, errors[0].message, _problems(errors))

@@ -19,7 +19,7 @@ from cotea_core.training.method import TrainingTask
 class PlanningRules(Protocol):
     """How a job's defaults are filled in, and which settings the task refuses."""
 
-    def problems(self, training: Training) -> Iterator[CoteaError]:
+    def errors(self, training: Training) -> Iterator[CoteaError]:
         """Yields an error for each of the job's training settings that the task cannot follow."""
 
     def suit_images(self, spec: JobSpec, manifests: JobManifests) -> tuple[JobSpec, Size | None]:

@@ -11,6 +11,7 @@ from PIL import Image
 from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
+from cotea_core.pipeline.check import check_networks
 from cotea_core.pipeline.plan import (
     Plan,
     architecture_for,
@@ -78,6 +79,14 @@ def test_an_unusable_backbone_names_its_field(fields, field):
     with pytest.raises(CoteaError) as failure:
         plan_of(small_job(**fields), 10, 10)
     assert [problem.field for problem in failure.value.problems] == [field]
+
+
+def test_one_check_names_every_field_at_fault():
+    training = {"batch_size": 1, "crop_size": 64}
+    with pytest.raises(CoteaError) as failure:
+        check_networks(small_job(training, uda_method="cdtrans", student_backbone="nothing"))
+    fields = [problem.field for problem in failure.value.problems]
+    assert fields == ["training.batch_size", "training.crop_size", "uda_method", "student_backbone"]
 
 
 def test_weights_that_fail_to_load_are_an_error(monkeypatch):

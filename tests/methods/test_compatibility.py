@@ -2,7 +2,7 @@ import pytest
 
 from cotea_core.errors import CoteaError
 from cotea_core.methods.registry import check_method
-from tests.methods.toys import CLASSIFIERS, CNN, CUTS, VIT, accepts, architecture
+from tests.methods.toys import CLASSIFIERS, CNN, CUTS, NETWORKS, VIT, accepts, architecture
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from tests.methods.toys import CLASSIFIERS, CNN, CUTS, VIT, accepts, architectur
 )
 def test_a_refusal_names_what_to_change(name, preset, backbone, blocks, named, not_named):
     with pytest.raises(CoteaError) as refusal:
-        check_method(name, preset, architecture(preset, backbone, blocks))
+        check_method(name, preset, architecture(preset, backbone, blocks), NETWORKS)
     (problem,) = refusal.value.problems
     assert problem.field == "uda_method"
     assert named in problem.message

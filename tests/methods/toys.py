@@ -19,6 +19,7 @@ from cotea_core.training.predict import evaluating, scan
 from cotea_core.training.trainer import Trainer
 
 VIT, CNN = "test_vit.r160_in1k", "test_resnet.r160_in1k"
+NETWORKS = TASKS["classification"].networks
 SIDE, CLASSES = 32, 3
 MIDWAY = Clock(step=50, steps=100, epoch_steps=10)
 
@@ -41,7 +42,7 @@ def architecture(preset, backbone, blocks):
 
 def accepts(name, cut):
     try:
-        check_method(name, CUTS[cut][0], architecture(*CUTS[cut][:3]))
+        check_method(name, CUTS[cut][0], architecture(*CUTS[cut][:3]), NETWORKS)
     except CoteaError:
         return False
     return True

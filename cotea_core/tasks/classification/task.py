@@ -56,7 +56,7 @@ class ClassificationTraining:
 
 
 class ClassificationPlanning:
-    def problems(self, training: Training) -> Iterator[CoteaError]:
+    def errors(self, training: Training) -> Iterator[CoteaError]:
         if training.batch_size == 1:
             yield invalid_field("training.batch_size", "Classification needs 2 or more.")
         if training.crop_size:

@@ -74,7 +74,7 @@ class Segmentation:
 
 
 class SegmentationPlanning:
-    def problems(self, training: Training) -> Iterator[CoteaError]:
+    def errors(self, training: Training) -> Iterator[CoteaError]:
         return iter(())
 
     def suit_images(self, spec: JobSpec, manifests: JobManifests) -> tuple[JobSpec, Size]:
