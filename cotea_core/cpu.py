@@ -1,4 +1,4 @@
-"""How many threads a process may use, how they wait, and how it holds memory. No torch."""
+"""How many threads a process may use, how they wait, and how it holds memory."""
 
 import ctypes
 import math
@@ -28,7 +28,7 @@ def available_cores(cgroup: Path = _CGROUP) -> int:
 
 
 def share_cores_politely() -> None:
-    """Call before torch is imported.
+    """Shortens OpenMP's busy waiting. Call it before torch is imported.
 
     OpenMP's idle threads spin for milliseconds by default, so two processes on the same cores,
     such as training and serving, run several times slower than they would in turn.

@@ -11,7 +11,7 @@ class Problem(BaseModel, frozen=True):
     code: str
     message: str
     field: str | None = Field(None, description="The job's field at fault, as `source.train`.")
-    file: str | None = Field(None, description="As the user knows it: never a server's path.")
+    file: str | None = Field(None, description="The file at fault, by the user's name for it.")
     line: int | None = None
 
 

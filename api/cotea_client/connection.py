@@ -17,7 +17,7 @@ from cotea_client.files import whole_file
 from cotea_core.errors import CoteaError
 from cotea_jobs.schemas.bodies import ErrorView, Failure
 
-Reply = TypeVar("Answer", bound=BaseModel)
+Reply = TypeVar("Reply", bound=BaseModel)
 OnProgress = Callable[[int, int | None], None]
 """A callback that takes the bytes moved so far, and their total if that is known."""
 

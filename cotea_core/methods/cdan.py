@@ -12,7 +12,7 @@ from cotea_core.methods.common.adversarial import (
     hidden_width,
     ramp,
     reverse_gradient,
-    standardised,
+    with_neck_batch_norm,
 )
 from cotea_core.networks.network import Output
 from cotea_core.schemas.uda_params import CdanParams
@@ -23,7 +23,7 @@ _RANDOM_WIDTH = 1024
 
 
 class MultilinearMap(nn.Module):
-    """p ⊗ f, or where that is too wide a random map with the same expected inner products."""
+    """The outer product p ⊗ f or, if too wide, a random map with its expected inner products."""
 
     feature_matrix: Tensor
     class_matrix: Tensor
@@ -45,7 +45,7 @@ class MultilinearMap(nn.Module):
 
 
 class ConditionalDiscriminator(nn.Module):
-    """Gives the source's logits, then the target's. Its gradient reaches the features reversed."""
+    """CDAN's discriminator behind a gradient reversal. Gives source, then target, domain logits."""
 
     def __init__(self, setup: Setup, features: int, *, batch_norm: bool = False) -> None:
         super().__init__()
@@ -67,12 +67,12 @@ class Cdan(Adaptation):
     def __init__(self, setup: Setup, params: CdanParams) -> None:
         super().__init__(setup)
         self.params = params
-        self.network = standardised(self.network)
+        self.network = with_neck_batch_norm(self.network)
         self.discriminator = ConditionalDiscriminator(setup, self.network.width)
 
     def adapt(self, source: Output, target: Output, clock: Clock) -> Losses:
         weights = None
         if self.params.entropy_conditioning:
             weights = torch.cat([certainty_weights(side.logits) for side in (source, target)])
-        verdicts = self.discriminator(source, target, clock)
-        return {"domain": self.params.weight * domain_loss(verdicts, weights)}
+        domain_logits = self.discriminator(source, target, clock)
+        return {"domain": self.params.weight * domain_loss(domain_logits, weights)}

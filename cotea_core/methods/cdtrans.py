@@ -8,8 +8,8 @@ from timm.layers.attention import Attention
 from torch import Tensor, nn
 
 from cotea_core.evaluation.neighbours import centroid_labels, nearest
-from cotea_core.methods.common.pseudo_labels import choose, features_of_domains, read
-from cotea_core.methods.source_only import SourceStage
+from cotea_core.methods.common.pseudo_labels import features_of_domains, read_rows, sample_rows
+from cotea_core.methods.source_only import SourceWarmStart
 from cotea_core.networks.device import to_device
 from cotea_core.networks.network import Network, statistics_not_kept
 from cotea_core.schemas.uda_params import CdTransParams
@@ -52,7 +52,7 @@ def nearest_pairs(source: Tensor, target: Tensor) -> Tensor:
 
 
 class CdTrans(Method):
-    warm_start = SourceStage
+    warm_start = SourceWarmStart
     network: Network
     pairs: Tensor
     labels: Tensor
@@ -76,7 +76,7 @@ class CdTrans(Method):
         self._agreeing = None
 
     def agreeing_pairs(self) -> np.ndarray:
-        """Those whose labels agree, or all if none do. Kept on the host, where rows are read."""
+        """The pairs whose label and pseudo-label agree, or all if none do. Cached on the CPU."""
         if self._agreeing is None:
             agree = self._data.source_labels[self.pairs[:, 0]] == self.labels[self.pairs[:, 1]]
             self._agreeing = (self.pairs[agree] if agree.any() else self.pairs).cpu().numpy()
@@ -84,10 +84,10 @@ class CdTrans(Method):
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
         data, network = self._data, self.network
-        pairs = choose(self.agreeing_pairs(), len(batch.source.index))
+        pairs = sample_rows(self.agreeing_pairs(), len(batch.source.index))
         source_rows, target_rows = to_device(pairs, data.source.device).T
         source, target, cross = three_streams(
-            network, read(data.source, pairs[:, 0]), read(data.target, pairs[:, 1])
+            network, read_rows(data.source, pairs[:, 0]), read_rows(data.target, pairs[:, 1])
         )
         with statistics_not_kept(network):
             on_source, on_cross = (network.head(network.neck(e)) for e in (source, cross))

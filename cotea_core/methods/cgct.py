@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from cotea_core.methods.cdan import ConditionalDiscriminator
 from cotea_core.methods.common.adaptation import mean_where
-from cotea_core.methods.common.adversarial import domain_loss, hidden_width, standardised
+from cotea_core.methods.common.adversarial import domain_loss, hidden_width, with_neck_batch_norm
 from cotea_core.methods.common.pseudo_labels import features_of_domains
 from cotea_core.networks.network import Network, Output, forward_per_domain
 from cotea_core.schemas.uda_params import CgctParams
@@ -53,7 +53,7 @@ def _labelled_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def edge_loss(edge_logits: Tensor, labels: Tensor) -> Tensor:
-    """Over the pairs whose labels are both known."""
+    """The binary cross-entropy of the edges, over the pairs whose labels are both known."""
     known, same = labels != _UNKNOWN, labels[:, None] == labels
     losses = F.binary_cross_entropy_with_logits(edge_logits, same.float(), reduction="none")
     return mean_where(known[:, None] & known, losses)
@@ -69,11 +69,11 @@ class _TwoHeads(Method):
     def __init__(self, setup: Setup, params: CgctParams) -> None:
         super().__init__(setup)
         self.params = params
-        self.network = standardised(setup.new_network(bottleneck=True))
+        self.network = with_neck_batch_norm(setup.new_network(bottleneck=True))
         hidden = hidden_width(setup.architecture) // 4
         self.graph = GraphHead(self.network.width, hidden, setup.classes)
 
-    def confident(self, logits: Tensor) -> Tensor:
+    def pseudo_labels(self, logits: Tensor) -> Tensor:
         confidence, labels = logits.detach().softmax(1).max(1)
         return labels.where(confidence > self.params.threshold, _UNKNOWN)
 
@@ -83,8 +83,10 @@ class _TwoHeads(Method):
         logits = torch.cat([source.logits, target.logits])
         node_logits, edge_logits = self.graph(_nodes(source.features, target.features))
         nodes = _labelled_loss(node_logits, _nodes(source_labels, target_labels))
-        guesses = target_labels.where(target_labels != _UNKNOWN, self.confident(target.logits))
-        edges = edge_loss(edge_logits, _nodes(source_labels, guesses))
+        edge_labels = target_labels.where(
+            target_labels != _UNKNOWN, self.pseudo_labels(target.logits)
+        )
+        edges = edge_loss(edge_logits, _nodes(source_labels, edge_labels))
         return {
             "labels": _labelled_loss(logits, torch.cat([source_labels, target_labels])),
             "nodes": self.params.node_weight * nodes,
@@ -109,7 +111,7 @@ class AdversarialRound(_TwoHeads):
 
 
 class Cgct(_TwoHeads):
-    """Both heads learn the source's labels and those that the graph head gave the target."""
+    """Both heads learn the source's labels and the graph head's pseudo-labels of the target."""
 
     warm_start = AdversarialRound
     labels: Tensor
@@ -130,7 +132,7 @@ class Cgct(_TwoHeads):
         for rows in torch.randperm(len(target)).split(_NODES_PER_DOMAIN):
             mates = source[torch.randint(len(source), (_NODES_PER_DOMAIN,))]
             logits, _ = self.graph(_nodes(mates, target[rows]))
-            self.labels[rows] = self.confident(logits[len(mates) :])
+            self.labels[rows] = self.pseudo_labels(logits[len(mates) :])
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
         source, target = forward_per_domain(self.network, batch.source.inputs, batch.target.inputs)

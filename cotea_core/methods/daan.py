@@ -12,7 +12,7 @@ from cotea_core.methods.common.adversarial import (
     is_source,
     ramp,
     reverse_gradient,
-    standardised,
+    with_neck_batch_norm,
 )
 from cotea_core.networks.network import Output
 from cotea_core.schemas.uda_params import DaanParams
@@ -21,7 +21,7 @@ from cotea_core.training.method import Clock, Losses, Setup
 
 
 def class_share(error_rates: Tensor) -> Tensor:
-    """μ, from the A-distances that the global and the mean per-class error rate imply."""
+    """The per-class loss's share μ, from the A-distances that the two error rates imply."""
     overall, per_class = (2 * (1 - 2 * error_rates)).clamp(min=0)
     return torch.where(overall + per_class > 0, per_class / (overall + per_class), 0.5)
 
@@ -33,12 +33,12 @@ def _error_rate(logits: Tensor) -> Tensor:
 class Daan(Adaptation):
     class_share: Tensor
     error_sums: Tensor
-    """Over this epoch's steps: the global error rate, and the mean of the classes'."""
+    """The sums over this epoch of the global, and the mean per-class, discriminator error rate."""
 
     def __init__(self, setup: Setup, params: DaanParams) -> None:
         super().__init__(setup)
         self.params = params
-        self.network = standardised(self.network)
+        self.network = with_neck_batch_norm(self.network)
         width, hidden = self.network.width, hidden_width(setup.architecture)
         self.discriminator = discriminator(width, hidden)
         self.class_discriminators = ClassDiscriminators(width, setup.classes, hidden)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cotea_core.methods.common.adaptation import mean_where
-from cotea_core.methods.common.adversarial import standardised
+from cotea_core.methods.common.adversarial import with_neck_batch_norm
 from cotea_core.methods.dann import Dann
 from cotea_core.networks.network import Network, Output, statistics_not_kept
 from cotea_core.schemas.uda_params import FixBiParams, WeightParams
@@ -19,7 +19,7 @@ _FIRST_TEMPERATURE = 5.0
 
 
 class NetworkPair(Network):
-    """Predicts the mean of its own probabilities and its peer's.
+    """A network that predicts the mean of its own probabilities and its peer's.
 
     Its own layers keep their plain names, so that a student can start from them.
     """
@@ -44,22 +44,22 @@ def margins(logits: Tensor) -> Tensor:
 
 
 def self_penalty(logits: Tensor, temperature: Tensor) -> Tensor:
-    """−ln(1 − p) of the predicted class, on the rows below the threshold."""
+    """FixBi's self-penalty: −ln(1 − p) of the predicted class, on the rows below the threshold."""
     softened = logits / temperature
     others = softened.scatter(1, logits.argmax(1, keepdim=True), -torch.inf)
     return mean_where(margins(logits) < 0, softened.logsumexp(1) - others.logsumexp(1))
 
 
 def bidirectional_matching(first: Tensor, second: Tensor) -> Tensor:
-    """Each network learns the other's labels above the threshold, as many as it gives."""
-    sure = margins(first) > 0, margins(second) > 0
-    count = torch.minimum(sure[0].sum(), sure[1].sum())
+    """The loss by which each network learns the other's confident pseudo-labels, equally many."""
+    confident = margins(first) > 0, margins(second) > 0
+    count = torch.minimum(confident[0].sum(), confident[1].sum())
 
-    def teach(teacher: Tensor, chosen: Tensor, learner: Tensor) -> Tensor:
-        losses = F.cross_entropy(learner, teacher.argmax(1), reduction="none")
+    def teach(teacher: Tensor, chosen: Tensor, student: Tensor) -> Tensor:
+        losses = F.cross_entropy(student, teacher.argmax(1), reduction="none")
         return mean_where(chosen & (chosen.cumsum(0) <= count), losses)
 
-    return teach(first, sure[0], second) + teach(second, sure[1], first)
+    return teach(first, confident[0], second) + teach(second, confident[1], first)
 
 
 class DannBaseline(Dann):
@@ -74,7 +74,7 @@ class FixBi(Method):
     def __init__(self, setup: Setup, params: FixBiParams) -> None:
         super().__init__(setup)
         self.params = params
-        own, peer = (standardised(setup.new_network(bottleneck=True)) for _ in range(2))
+        own, peer = (with_neck_batch_norm(setup.new_network(bottleneck=True)) for _ in range(2))
         self.network = NetworkPair(own, peer)
         self.log_temperatures = nn.Parameter(torch.full((2,), math.log(_FIRST_TEMPERATURE)))
 

@@ -10,7 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from cotea_core.evaluation.neighbours import nearest
 from cotea_core.methods.common.adaptation import diversity
 from cotea_core.methods.common.pseudo_labels import features_of
-from cotea_core.methods.source_only import SourceStage, smoothed_loss
+from cotea_core.methods.source_only import SourceWarmStart, smoothed_loss
 from cotea_core.networks.network import Network, Output
 from cotea_core.schemas.uda_params import GsfdaParams
 from cotea_core.training.batches import Batch, TrainingData
@@ -22,7 +22,7 @@ _ANNEALING_CYCLES = 20
 
 
 class GatedNetwork(Network):
-    """Has a gate per domain on the neck's channels. It predicts through the target's."""
+    """A network with a gate per domain on the neck's channels. It predicts through the target's."""
 
     def __init__(self, plain: Network) -> None:
         super().__init__(plain.body, plain.neck, plain.head)
@@ -37,12 +37,12 @@ class GatedNetwork(Network):
 
 
 def _steepness(clock: Clock) -> float:
-    """Rises from nearly 0 in each cycle, so that the gates can learn and yet end up binary."""
+    """The gates' steepness, which rises in each cycle so that they learn and yet end up binary."""
     cycle = max(2, clock.steps // _ANNEALING_CYCLES)
     return max(1 / _STEEPEST, _STEEPEST * (clock.step % cycle) / (cycle - 1))
 
 
-class GatedSource(SourceStage):
+class GatedSource(SourceWarmStart):
     network: GatedNetwork
 
     def __init__(self, setup: Setup, params: GsfdaParams) -> None:
@@ -103,11 +103,11 @@ class Gsfda(Method):
     def losses(self, batch: Batch, clock: Clock) -> Losses:
         index = batch.target.index
         features, logits = self.network(batch.target.inputs)
-        predictions = logits.softmax(1)
+        probabilities = logits.softmax(1)
         self.feature_bank[index] = features.detach()
-        self.prediction_bank[index] = predictions.detach()
+        self.prediction_bank[index] = probabilities.detach()
         _, neighbours = nearest(features.detach(), self.feature_bank, self.params.neighbours, index)
-        agreement = (self.prediction_bank[neighbours] * predictions[:, None]).sum(2)
+        agreement = (self.prediction_bank[neighbours] * probabilities[:, None]).sum(2)
         return {
             "neighbours": -agreement.clamp(min=1e-12).log().sum(1).mean(),
             "diversity": -diversity(logits),
@@ -125,7 +125,7 @@ class Gsfda(Method):
         return losses
 
     def _protection(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Each parameter, its value after the source stage, and where it must keep that."""
+        """Each parameter, its value after the warm start, and where it must keep that."""
         # Not 1 − gate: Adam would scale a nearly closed gradient back up.
         used = self.network.gates()[_SOURCE] > 0.5
         yield self.network.head.weight, self.source_head.weight, used

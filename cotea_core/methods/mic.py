@@ -1,11 +1,11 @@
-"""MIC: SDAT that also predicts, from a masked target image, a teacher's label for all of it."""
+"""MIC: SDAT that also predicts an EMA teacher's pseudo-labels from patch-masked target images."""
 
 from collections.abc import Callable
 from copy import deepcopy
 
 import torch.nn.functional as F
 
-from cotea_core.methods.common.pseudo_labels import follow, hidden, visible_blocks
+from cotea_core.methods.common.pseudo_labels import mask_patches, patch_mask, update_ema
 from cotea_core.methods.sdat import Sdat
 from cotea_core.networks.network import statistics_not_kept
 from cotea_core.schemas.uda_params import MicParams
@@ -20,16 +20,16 @@ class Mic(Sdat):
         super().__init__(setup, params)
         self.teacher = deepcopy(self.network).requires_grad_(False)
 
-    def further_losses(self, batch: Batch, clock: Clock) -> Callable[[], Losses]:
-        follow(self.teacher, self.network, clock.step, self.params.teacher_decay)
-        confidence, labels = self.teacher(batch.target.inputs).logits.softmax(1).max(1)
-        visible = visible_blocks(batch.target.inputs, self.params.mask_grid, self.params.mask_ratio)
-        masked = hidden(batch.target.inputs, visible, self.network)
+    def extra_losses(self, batch: Batch, clock: Clock) -> Callable[[], Losses]:
+        update_ema(self.teacher, self.network, clock.step, self.params.teacher_decay)
+        confidence, pseudo_labels = self.teacher(batch.target.inputs).logits.softmax(1).max(1)
+        visible = patch_mask(batch.target.inputs, self.params.mask_grid, self.params.mask_ratio)
+        masked = mask_patches(batch.target.inputs, visible, self.network)
 
         def losses() -> Losses:
             with statistics_not_kept(self.network):
                 logits = self.network(masked).logits
-            errors = F.cross_entropy(logits, labels, reduction="none")
+            errors = F.cross_entropy(logits, pseudo_labels, reduction="none")
             return {"masked": (confidence * errors).mean()}
 
         return losses

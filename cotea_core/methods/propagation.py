@@ -1,10 +1,10 @@
-"""Propagation: the source's predictions, spread among the target's neighbours, become labels."""
+"""Label propagation: predictions, spread among the target's neighbours, become pseudo-labels."""
 
 import torch
 from torch import Tensor
 
 from cotea_core.evaluation.neighbours import NeighbourGraph
-from cotea_core.methods.source_only import SourceStage
+from cotea_core.methods.source_only import SourceWarmStart
 from cotea_core.networks.network import Network
 from cotea_core.schemas.uda_params import PropagationParams
 from cotea_core.training.batches import Batch, TrainingData
@@ -14,8 +14,8 @@ from cotea_core.training.predict import adabn, scan
 _ROUNDS = 30
 
 
-class PlainSource(SourceStage):
-    """Has no BatchNorm in its neck, which would take off the domains' difference a second time."""
+class PlainSource(SourceWarmStart):
+    """A warm start with no BatchNorm in its neck, which would recentre the target a second time."""
 
     def new_network(self, setup: Setup, params: PropagationParams) -> Network:
         return setup.new_network()
@@ -39,9 +39,9 @@ class Propagation(Method):
         target = scan(self.network.embed, data.target)
         # Much of what sets a domain apart is common to all its images.
         recentred = target - target.mean(0) + source.mean(0)
-        predictions = self.network.head(self.network.neck(recentred)).softmax(1)
+        probabilities = self.network.head(self.network.neck(recentred)).softmax(1)
         graph = NeighbourGraph(target, self.params.neighbours)
-        self.labels.copy_(graph.propagate(predictions, _ROUNDS, self.params.spread))
+        self.labels.copy_(graph.propagate(probabilities, _ROUNDS, self.params.spread))
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
         logits = self.network(batch.target.inputs).logits

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cotea_core.methods.cdan import ConditionalDiscriminator
-from cotea_core.methods.common.adversarial import domain_loss, standardised
+from cotea_core.methods.common.adversarial import domain_loss, with_neck_batch_norm
 from cotea_core.methods.mcc import class_confusion
 from cotea_core.networks.network import Network, Output, forward_per_domain, statistics_not_kept
 from cotea_core.schemas.uda_params import ElsParams, SdatParams
@@ -39,18 +39,18 @@ class Sdat(Method):
     def __init__(self, setup: Setup, params: SdatParams) -> None:
         super().__init__(setup)
         self.params = params
-        self.network = standardised(setup.new_network(bottleneck=True))
+        self.network = with_neck_batch_norm(setup.new_network(bottleneck=True))
         self.discriminator = ConditionalDiscriminator(setup, self.network.width, batch_norm=True)
 
-    def domain_loss(self, verdicts: Tensor) -> Tensor:
-        return domain_loss(verdicts)
+    def domain_loss(self, domain_logits: Tensor) -> Tensor:
+        return domain_loss(domain_logits)
 
-    def further_losses(self, batch: Batch, clock: Clock) -> Callable[[], Losses]:
-        """More task losses. This is called once in a step, and what it returns in each pass."""
+    def extra_losses(self, batch: Batch, clock: Clock) -> Callable[[], Losses]:
+        """Returns a function that gives extra losses, for each of a step's two SAM passes."""
         return dict
 
     def gradients(self, batch: Batch, clock: Clock) -> Losses:
-        further = self.further_losses(batch, clock)
+        extra = self.extra_losses(batch, clock)
 
         def task_losses() -> tuple[Losses, Output, Output]:
             source, target = forward_per_domain(
@@ -61,7 +61,7 @@ class Sdat(Method):
                 "source": self.task.loss(source.logits, batch.source_labels),
                 "confusion": self.params.confusion_weight * confusion,
             }
-            return losses | further(), source, target
+            return losses | extra(), source, target
 
         backpropagate(task_losses()[0])
         with sam_perturbation(self.network, self.params.radius), statistics_not_kept(self.network):
@@ -73,5 +73,5 @@ class Sdat(Method):
 class Els(Sdat):
     params: ElsParams
 
-    def domain_loss(self, verdicts: Tensor) -> Tensor:
-        return domain_loss(verdicts, smoothing=self.params.smoothing)
+    def domain_loss(self, domain_logits: Tensor) -> Tensor:
+        return domain_loss(domain_logits, smoothing=self.params.smoothing)

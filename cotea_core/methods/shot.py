@@ -6,7 +6,7 @@ from torch import Tensor
 from cotea_core.evaluation.neighbours import centroid_labels
 from cotea_core.methods.common.adaptation import mutual_information
 from cotea_core.methods.common.pseudo_labels import features_of
-from cotea_core.methods.source_only import SourceStage
+from cotea_core.methods.source_only import SourceWarmStart
 from cotea_core.networks.network import Network
 from cotea_core.schemas.uda_params import ShotParams
 from cotea_core.training.batches import Batch, TrainingData
@@ -14,7 +14,7 @@ from cotea_core.training.method import Clock, Losses, Method, Setup
 
 
 class Shot(Method):
-    warm_start = SourceStage
+    warm_start = SourceWarmStart
     network: Network
     labels: Tensor
 
@@ -31,8 +31,8 @@ class Shot(Method):
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
         logits = self.network(batch.target.inputs).logits
-        clusters = self.task.loss(logits, self.labels[batch.target.index])
+        on_pseudo_labels = self.task.loss(logits, self.labels[batch.target.index])
         return {
             "information": -mutual_information(logits),
-            "clusters": self.params.label_weight * clusters,
+            "clusters": self.params.label_weight * on_pseudo_labels,
         }

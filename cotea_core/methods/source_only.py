@@ -29,10 +29,10 @@ def smoothed_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(logits, labels, label_smoothing=0.1)
 
 
-class SourceStage(Method):
-    """Learns the source alone, but ends with the target's BatchNorm statistics.
+class SourceWarmStart(Method):
+    """A warm start on the source alone, which ends with the target's BatchNorm statistics.
 
-    The next stage starts by labelling the target, which the source's statistics would spoil.
+    The method's first pseudo-labels would be spoilt by the source's statistics.
     """
 
     network: Network
@@ -42,7 +42,7 @@ class SourceStage(Method):
         self.network = self.new_network(setup, params)
 
     def new_network(self, setup: Setup, params: Any) -> Network:
-        """Of the shape that the next stage trains."""
+        """Builds the network, in the shape that the method goes on to train."""
         return setup.new_network(bottleneck=True)
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:

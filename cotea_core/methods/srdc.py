@@ -19,7 +19,7 @@ _K_MEANS_ROUNDS = 5
 
 
 def auxiliary_distribution(logits: Tensor) -> Tensor:
-    """Q ∝ p / √(the batch's sum of p), which favours clusters of equal size."""
+    """The soft targets Q ∝ p / √(the batch's sum of p), which favour clusters of equal size."""
     log_p = logits.log_softmax(1)
     return (log_p - log_p.logsumexp(0) / 2).softmax(1)
 

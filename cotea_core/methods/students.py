@@ -24,15 +24,15 @@ class Teachers:
 
 class DistillationBatch(NamedTuple):
     inputs: Tensor
-    answers: Tensor
+    soft_targets: Tensor
     weight: float
 
 
 class Student(Method):
-    """Learns from the teachers alone: no label is used."""
+    """A network that is distilled from the teachers alone: no label is used."""
 
     mixup_share: ClassVar[float] = 0.0
-    """Of the loss. The two domains share the rest equally."""
+    """The mixup term's share of the loss. The two domains share the rest equally."""
 
     def __init__(self, setup: Setup, params: GammaParams | NoParams, teachers: Teachers) -> None:
         super().__init__(setup)
@@ -49,36 +49,36 @@ class Student(Method):
         return 1.0
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
-        lessons = self.lessons(batch)
-        outputs = forward_jointly(self.network, *(lesson.inputs for lesson in lessons.values()))
+        batches = self.distillation_batches(batch)
+        outputs = forward_jointly(self.network, *(each.inputs for each in batches.values()))
         return {
-            name: lesson.weight * self.task.loss(output.logits, lesson.answers)
-            for (name, lesson), output in zip(lessons.items(), outputs, strict=True)
+            name: each.weight * self.task.loss(output.logits, each.soft_targets)
+            for (name, each), output in zip(batches.items(), outputs, strict=True)
         }
 
-    def lessons(self, batch: Batch) -> dict[str, DistillationBatch]:
+    def distillation_batches(self, batch: Batch) -> dict[str, DistillationBatch]:
         source, target, teachers = batch.source, batch.target, self.teachers
         on_source, on_target = teachers.source(source), teachers.target(target)
         gamma, share = self.gamma(), (1 - self.mixup_share) / 2
 
         def distil(samples: Samples, leading: Tensor, other: Teacher) -> DistillationBatch:
             # Equation 2, which is equation 1 at γ = 1.
-            answers = leading if gamma == 1 else torch.lerp(other(samples), leading, gamma)
-            return DistillationBatch(samples.inputs, answers, share)
+            soft_targets = leading if gamma == 1 else torch.lerp(other(samples), leading, gamma)
+            return DistillationBatch(samples.inputs, soft_targets, share)
 
-        lessons = {
+        batches = {
             "source": distil(source, on_source, teachers.target),
             "target": distil(target, on_target, teachers.source),
         }
         if self.mixup_share:
             # Equation 3. The teachers never see the mixed image.
             mix = float(torch.rand(()))
-            lessons["mixup"] = DistillationBatch(
+            batches["mixup"] = DistillationBatch(
                 torch.lerp(target.inputs, source.inputs, mix),
                 torch.lerp(on_target, on_source, mix),
                 self.mixup_share,
             )
-        return lessons
+        return batches
 
 
 class Kdde(Student):

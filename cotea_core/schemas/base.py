@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Schema(BaseModel):
-    """An unknown field is an error, so that a typo cannot silently become a default."""
+    """A model that refuses unknown fields, so that a typo cannot silently become a default."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True

@@ -1,4 +1,4 @@
-"""The table of methods: names, citations and parameters. No torch, so that the API can read it."""
+"""The table of methods: names, citations and parameters."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -26,12 +26,12 @@ class MethodEntry:
     summary: str
     citation: str
     implementation: str
-    """`module:Class` within `cotea_core.methods`. A method that trains several names a function."""
+    """The `module:Class` in `cotea_core.methods`, or a function if it trains several networks."""
     params: type[Schema] = NoParams
     tasks: tuple[TaskName, ...] = ("classification",)
     presets: tuple[PresetName, ...] = PRESET_NAMES
     needs: Literal["features", "attention", "pixels"] | None = None
-    """What must lie above the cut: a trainable layer, a transformer's blocks, or everything."""
+    """What must be trainable: some layer, a transformer's blocks, or the whole backbone."""
     variants: Mapping[TaskName, tuple[str, type[Schema]]] = field(default_factory=dict)
     """The `implementation` and `params` of a task that has its own."""
 
@@ -175,7 +175,7 @@ UDA_METHODS = {
         needs="pixels",
     ),
     "dacs": MethodEntry(
-        "Pastes source classes into target images, which a slow copy of the network labels.",
+        "Pastes source classes into target images, which an EMA teacher pseudo-labels.",
         "DACS: Domain Adaptation via Cross-domain Mixed Sampling, WACV 2021",
         "segmentation.dacs:Dacs",
         uda_params.DacsParams,

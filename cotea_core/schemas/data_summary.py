@@ -38,7 +38,7 @@ class SecondRange(ValueRange, frozen=True):
     above: float | None = Field(
         gt=-_LARGEST,
         lt=_LARGEST,
-        description="It is for images in which over 2% of the values exceed this; "
+        description="This range is for images in which over 2% of the values exceed this; "
         "if null, for those in which over 2% are not whole numbers.",
     )
 
@@ -47,7 +47,7 @@ class ValueRanges(BaseModel, frozen=True):
     """How 16-bit, 32-bit and floating-point images become 8-bit ones."""
 
     main: ValueRange | None = Field(
-        None, description="Null after training on 8-bit images: each deep image is judged alone."
+        None, description="The usual range. If null, each deep image is scaled on its own."
     )
     second: SecondRange | None = None
     with_8_bit: bool = Field(False, description="Whether 8-bit images were trained on as well.")
@@ -69,11 +69,11 @@ NO_RANGES = ValueRanges()
 class SplitSummary(BaseModel, frozen=True):
     images: int
     per_class: dict[str, int] | None = Field(
-        description="In the summary's `unit`. Null for the target's training images."
+        description="Each class's count, in the summary's `unit`. Null for `target.train`."
     )
     skipped: int = Field(description="Unreadable images left out under `skip_unreadable`.")
     content_hash: str = Field(
-        description="Of the images' bytes and their labels or masks; not of their names."
+        description="A hash of the images' bytes and their labels or masks, but not their names."
     )
 
 
@@ -83,7 +83,7 @@ class Duplicates(BaseModel, frozen=True):
     train: SplitName
     test: SplitName
     images: int
-    examples: list[str] = Field(description="The first few, by their names in the test set.")
+    examples: list[str] = Field(description="The first few such images, by name in the test set.")
 
 
 class DataSummary(BaseModel, frozen=True):
@@ -93,7 +93,7 @@ class DataSummary(BaseModel, frozen=True):
     splits: dict[SplitName, SplitSummary]
     source_test_held_out: bool
     value_ranges: ValueRanges | None = Field(
-        None, description="Found from the training images. Null before bundle format 3."
+        None, description="How deep images are scaled to 8 bits. Null before bundle format 3."
     )
     duplicates: list[Duplicates]
     warnings: list[str]
@@ -101,13 +101,13 @@ class DataSummary(BaseModel, frozen=True):
 
 class Validation(BaseModel, frozen=True):
     ok: bool = Field(description="Whether `prepare` would succeed.")
-    summary: DataSummary = Field(description="Of all that could be read.")
+    summary: DataSummary = Field(description="A summary of all the data that could be read.")
     problems: list[Problem] = Field(description="Everything that would fail the job.")
     skipped: list[Problem] = Field(description="The files that `skip_unreadable` leaves out.")
 
 
 class ArchiveSummary(BaseModel, frozen=True):
     files: int
-    images: int = Field(description="Files with an image's extension.")
+    images: int = Field(description="How many files have an image's extension.")
     unpacked_bytes: int
     entries: list[str] = Field(description="The first names at the top; folders end in a slash.")

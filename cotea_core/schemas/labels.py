@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from cotea_core.schemas.limits import MAX_CLASSES
 
 IGNORE = 255
-"""In a mask, a pixel that has no class."""
+"""The mask value of a pixel that has no class."""
 
 # Integers become 3.0 or 3.00E+00 on their way through pandas or a spreadsheet.
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?([eE][+-]\d{1,2})?")
@@ -25,7 +25,7 @@ def number_of(label: str) -> int | None:
 
 
 def tidy(name: str) -> str:
-    """Without differences that nobody can see: the kind of space, and how accents are stored."""
+    """The name without differences that nobody can see: its spaces, and how accents are stored."""
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
@@ -61,7 +61,7 @@ def natural_order(name: str) -> tuple[list[tuple[int, str]], str]:
 
 
 class Coding(BaseModel, frozen=True):
-    """A class is given by its place among the classes. In a mask, 255 stands for none."""
+    """The class index for each number or colour in labels and masks. In a mask, 255 means none."""
 
     numbers: dict[int, int] = Field({}, description="The class of each label or mask number.")
     colours: dict[int, int] = Field({}, description="The class of each mask colour, as 0xRRGGBB.")

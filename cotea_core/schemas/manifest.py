@@ -20,18 +20,8 @@ from cotea_core.schemas.limits import MAX_MANIFEST_ROWS, MAX_MASK_VALUES
 FormatName = Literal["folder", "list", "ude", "csv", "tsv", "jsonl", "sagemaker", "vertex", "coco"]
 Text = Annotated[str, Field(min_length=1, max_length=4096)]
 
-
 _HEX_COLOUR = re.compile(r"#([0-9a-fA-F]{6})")
 _RGB_COLOUR = re.compile(r"[(\[]?([0-9]{1,3})[\s,]+([0-9]{1,3})[\s,]+([0-9]{1,3})[)\]]?")
-
-
-def parse_colour(written: object) -> int | None:
-    """`#804080` or `128,64,128` as 0xRRGGBB; None for anything else."""
-    text = str(written).strip()
-    if match := _HEX_COLOUR.fullmatch(text):
-        return int(match[1], 16)
-    channels = list(map(int, match.groups())) if (match := _RGB_COLOUR.fullmatch(text)) else [256]
-    return int.from_bytes(channels) if max(channels) < 256 else None
 
 
 class Item(Schema):
@@ -43,15 +33,15 @@ class Item(Schema):
 
 
 class ManifestOptions(Schema):
-    """One of `path`, `items`, or `dataset` with an optional `path` inside it."""
+    """A set of images, given by `path`, `items`, or `dataset` with an optional `path` in it."""
 
     path: Text | None = None
-    """A folder or a manifest file."""
+    """The path of a folder or a manifest file."""
     dataset: Text | None = None
     """An upload's id."""
     items: list[Item] | None = Field(None, min_length=1, max_length=MAX_MANIFEST_ROWS)
     format: FormatName | None = None
-    """Recognised from the file when left out."""
+    """The manifest's format. It is recognised from the file when left out."""
     image_column: Text | None = None
     """The column or JSON key that holds the image's path."""
     label_column: Text | None = None
@@ -110,6 +100,15 @@ def _discriminate(value: object, _: ValidatorFunctionWrapHandler) -> str | Manif
 
 
 Manifest = Annotated[str | ManifestOptions, WrapValidator(_discriminate)]
+
+
+def parse_colour(written: object) -> int | None:
+    """`#804080` or `128,64,128` as 0xRRGGBB; None for anything else."""
+    text = str(written).strip()
+    if match := _HEX_COLOUR.fullmatch(text):
+        return int(match[1], 16)
+    channels = list(map(int, match.groups())) if (match := _RGB_COLOUR.fullmatch(text)) else [256]
+    return int.from_bytes(channels) if max(channels) < 256 else None
 
 
 def options_of(manifest: Manifest) -> ManifestOptions:

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from cotea_core.methods.cdan import MultilinearMap
 from cotea_core.methods.common.adversarial import ClassDiscriminators, domain_loss
-from cotea_core.methods.common.pseudo_labels import visible_blocks
+from cotea_core.methods.common.pseudo_labels import patch_mask
 from cotea_core.methods.daan import class_share
 from cotea_core.methods.ddc import linear_mmd
 from cotea_core.methods.mcc import class_confusion
@@ -131,7 +131,7 @@ def test_els_is_least_at_the_entropy_of_its_smoothing():
 
 
 def test_mic_hides_whole_blocks():
-    visible = visible_blocks(torch.empty(200, 16, 16, 3), grid=4, mask_ratio=0.7)
+    visible = patch_mask(torch.empty(200, 16, 16, 3), grid=4, mask_ratio=0.7)
     blocks = visible.reshape(200, 4, 4, 4, 4).float().mean((2, 4))
     assert set(blocks.unique().tolist()) == {0, 1}
     assert blocks.mean() == pytest.approx(0.3, abs=0.03)

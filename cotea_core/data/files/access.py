@@ -53,7 +53,7 @@ def joined(base: str, path: str) -> str:
 @dataclass(frozen=True)
 class DataAccess:
     root: Path | None = None
-    """Paths resolve under it and may not leave it. None, for library use, allows any path."""
+    """The folder that paths start from and may not leave. None, for library use, allows any."""
     datasets: Callable[[str], Path] | None = None
     """An upload's folder, by its id. Raises `CoteaError` for an unknown one."""
     fetch_s3: Callable[[str], Path | None] | None = None
@@ -64,7 +64,7 @@ class DataAccess:
     """Files and folders that count as hidden where they lie under a shared root."""
 
     def area(self, dataset: str | None) -> "Area":
-        """An upload, or else the data root."""
+        """The area of an upload, or else that of the data root."""
         if dataset is None:
             return Area(self.root, "the data root", self)
         if self.datasets is None:
@@ -167,7 +167,7 @@ class Area:
         return None
 
     def locate(self, name: str) -> Path:
-        """As `find`, but one error tells of both cases, so that it reveals nothing outside."""
+        """Finds a file, or raises one error for missing and forbidden ones, to reveal nothing."""
         path = self.find(name)
         if path is None and name.startswith(_S3):
             message = "There is no such object. Name a file: a bucket's folders are not listed."

@@ -45,13 +45,13 @@ if Image.MAX_IMAGE_PIXELS is not None:
 
 
 Size = tuple[int, int]
-"""Height and width."""
+"""An image's height and width."""
 
 
 class Decoded(NamedTuple):
     pixels: np.ndarray
     size: Size
-    """The image's own, upright."""
+    """The image's original size, when upright."""
 
 
 def load_image(source: Path | bytes, size: Size, ranges: ValueRanges | None = NO_RANGES) -> Decoded:
@@ -99,7 +99,7 @@ def load_samples(content: bytes) -> np.ndarray:
 
 
 def upright_size(content: bytes) -> Size | None:
-    """What `load_image` reports, without decoding; None if that cannot be read."""
+    """An image's upright size, found without decoding it. None if that cannot be read."""
     with suppress(CoteaError), opened(content) as image:
         plain_png = image.format == "PNG" and not any(mark in content for mark in _PNG_ORIENTATION)
         return _upright_size(image, plain_png)
@@ -107,7 +107,7 @@ def upright_size(content: bytes) -> Size | None:
 
 
 def header_size(path: Path) -> Size | None:
-    """As `upright_size`, without reading on. Of a PNG's metadata it sees only leading EXIF."""
+    """An image's upright size, from its header alone. In a PNG it sees only leading EXIF."""
     with suppress(Exception):  # Pillow's readers raise many types on damaged files.
         _check_file(path)
         with Image.open(path, formats=_readable_formats()) as image:
@@ -145,7 +145,7 @@ def _decode(content: bytes, min_side: int, ranges: ValueRanges | None) -> tuple[
 
 @contextmanager
 def opened(content: bytes) -> Iterator[ImageFile.ImageFile]:
-    """The file, within the limits. Whatever fails in the block is taken for damage to it."""
+    """Opens an image within the limits. Whatever fails in the block is taken for damage to it."""
     if not content:
         raise _unreadable("The file is empty. Copy it again.")
     _check_bytes(len(content))

@@ -51,7 +51,7 @@ class _Extent(NamedTuple):
 
 
 def measure(samples: np.ndarray) -> ImageValues | None:
-    """None for an image that holds nothing but nodata."""
+    """The extent and level of an image's values, or None if it holds nothing but nodata."""
     if (extent := robust_extent(samples)) is None:
         return None
     step = math.ceil(max(samples.shape[:2]) / _MOST_PIXELS_A_SIDE)
@@ -122,7 +122,7 @@ def _lie_among(images: Sequence[ImageValues], others: Sequence[ImageValues]) -> 
 
 
 def _extent(images: Sequence[ImageValues]) -> _Extent:
-    """Of all the images, but for an odd few that lie far outside the rest."""
+    """The extent of all the images' values, but for an odd few that lie far outside the rest."""
     lows, highs = np.sort([each.low for each in images]), np.sort([each.high for each in images])
     odd = math.ceil(_ODD_IMAGES * len(images)) if len(images) >= 10 else 0
     low, high = lows[odd], highs[-1 - odd]
@@ -178,6 +178,6 @@ def _best_mark(
 
 
 def _rounded(black: float, white: float) -> ValueRange:
-    """To a ten-thousandth of the span or so, which reads well in a report."""
+    """A range rounded to about a ten-thousandth of its span, which reads well in a report."""
     digits = 3 - math.floor(math.log10(white - black))
     return ValueRange(black=round(black, digits), white=round(white, digits))

@@ -26,7 +26,7 @@ class Columns(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
-    """`Image Path`, `image_path` and `imagePath` are one name."""
+    """A column's name without case or separators, so that `Image Path` matches `image_path`."""
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
@@ -38,7 +38,7 @@ def names_images(name: str, reading: Reading) -> bool:
 def find_columns(
     names: Sequence[str], example: Sequence[object], reading: Reading, file: str, line: int
 ) -> Columns:
-    """`example` is a row of values, which shows where images are if no name does."""
+    """Finds the image, label and split columns, by their names or else from an `example` row."""
     choice = _Choice(names, file, line)
     with_images = [
         index
@@ -56,8 +56,10 @@ def find_columns(
     if not reading.labelled:
         return Columns(image, None, split)
 
-    noun, option = reading.notation.noun, reading.notation.column_option
-    label = choice.by_name(option, reading.annotation_column, reading.notation.columns, with_images)
+    noun, option = reading.annotations.noun, reading.annotations.column_option
+    label = choice.by_name(
+        option, reading.annotation_column, reading.annotations.columns, with_images
+    )
     others = [at for at, name in enumerate(names) if name and at not in (image, split)]
     if label is None and not reading.complete:
         return Columns(image, None, split)

@@ -18,11 +18,10 @@ from cotea_core.schemas import limits
 
 _PATHS_SAMPLED = 50
 _ROWS_PER_POLL = 1024
-
-Item = TypeVar("Item")
-
 # A line of other cells, read as a list, can end in an image's name too.
 _PATH_ALONE = re.compile(r"([A-Za-z][A-Za-z0-9]*:[/\\])?[\w./\\-]+")
+
+Item = TypeVar("Item")
 
 
 class ListedPaths:
@@ -76,13 +75,13 @@ class ListedPaths:
         return None
 
     def any_on_disk(self, paths: Iterable[str]) -> bool:
-        """Whether one lies at the first base. A bucket is not asked: each path costs a request."""
+        """Whether any path exists at the first base. A bucket is not asked, to save requests."""
         base = self.bases[0]
         local = (path for path in self._ticking(paths) if not path.startswith("s3://"))
         return not base.startswith("s3://") and any(self.find(path, base) for path in local)
 
     def _choose_base(self, rows: Iterable[Record | Problem]) -> str:
-        """Another folder can hold other files of the same names, so it is the last resort."""
+        """The folder that paths start from: the manifest's own, unless no file is found there."""
         own, *others = self.bases
         fixed = ("/", *(prefix for prefix, _ in self._prefixes))
         relative = [
@@ -144,7 +143,7 @@ def require_manifest(name: str, reader: Reader, paths: ListedPaths, reading: Rea
 
 
 def _is_binary(file: Path) -> bool:
-    """Stands for "is an image" where the name does not tell, since the client has no Pillow."""
+    """Whether a file is binary, which stands in for being an image: the client has no Pillow."""
     if not file.is_file():
         return False
     with file.open("rb") as stream:

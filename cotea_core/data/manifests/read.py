@@ -22,7 +22,7 @@ from cotea_core.data.manifests.formats.jsonl import read_json_lines, read_object
 from cotea_core.data.manifests.formats.list_file import read_list, split_line, split_pair
 from cotea_core.data.manifests.formats.mask_folder import read_mask_folder
 from cotea_core.data.manifests.paths import ListedPaths, require_manifest
-from cotea_core.data.manifests.records import Legend, Notation, Reader, Reading, Record
+from cotea_core.data.manifests.records import AnnotationFormat, Legend, Reader, Reading, Record
 from cotea_core.data.manifests.text import HEAD_LINES, read_lines
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.progress import UNWATCHED, Progress
@@ -45,85 +45,91 @@ _NOT_MANIFESTS = {
     (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar"): "Unpack it, or upload it.",
     (".xlsx", ".xls", ".ods", ".numbers", ".parquet"): "Save this table as CSV in UTF-8.",
 }
-
 _ROWS_PER_POLL = 32
 
 
-def _add_label(record: Record, label: object) -> Record | Problem:
-    image, _, split, file, line, _ = record
-    if isinstance(label, list) and len(label) <= 1:
-        label = label[0] if label else None
-    if isinstance(label, list | dict):
-        cause = f"{image!r} has several labels or a structured one. Give each image one class."
-        return problem_at("multi_label", cause, file, line)
-    text = label_of(label)
-    if text and not text.isprintable() and NOT_TEXT.search(text):
-        return problem_at("invalid_row", f"The label {text!a} is not plain text.", file, line)
-    return Record(image, text, split, file, line)
+@dataclass(frozen=True)
+class Listing:
+    area: Area
+    options: ManifestOptions
+    records: list[Record]
+    legend: Legend
+    warnings: list[str]
 
 
-def _add_mask(record: Record, mask: object) -> Record | Problem:
-    if label_of(mask) is None:
-        return record
-    if isinstance(mask, str) and is_image_name(mask.strip()):
-        return record._replace(mask=mask.strip())
-    if (
-        isinstance(mask, list | dict)
-        or posixpath.splitext(str(mask))[1][1:].isalpha()
-        or "/" in str(mask)
-    ):
-        cause = f"The mask of {record.image!r} is not an image file. Give one PNG, GIF or TIFF."
-        return problem_at("invalid_row", cause, record.file, record.line)
-    cause = (
-        f"{record.image!r} has the label {mask!r} where the path of a mask belongs. For one label "
-        'an image, set "task": "classification".'
-    )
-    raise error_at("wrong_task", cause, record.file, record.line)
+def read_manifest(
+    manifest: Manifest,
+    split: SplitName | None,
+    classes: Sequence[str],
+    access: DataAccess,
+    problems: Problems,
+    progress: Progress = UNWATCHED,
+    *,
+    task: str,
+) -> Listing | None:
+    """The split's records, or None if a fault spoils them all. Faults go to `problems`.
+
+    With no `split` the manifest stands alone, as for scoring, and may lack labels.
+    """
+    options, job_field = options_of(manifest), field_of(split) if split else DATA_FIELD
+    problems_before = len(problems)
+    try:
+        area = access.area(options.dataset)
+        role = split.partition("_")[2] if split else "test"
+        labelled = split != UNLABELLED
+        complete = labelled and split is not None
+        reading = Reading(
+            area,
+            options,
+            ANNOTATION_FORMATS[task],
+            role,
+            labelled,
+            complete,
+            progress,
+            frozenset(classes),
+        )
+        records = []
+        for count, row in enumerate(read_records(reading)):
+            if count % _ROWS_PER_POLL == 0:
+                progress.poll()
+            if count == limits.MAX_MANIFEST_ROWS:
+                cause = f"It lists more than {count:,} images. Use a sample of them."
+                raise error_at("too_many_rows", cause, options.path)
+            if isinstance(row, Problem):
+                problems.add(job_field, [row])
+            else:
+                records.append(row)
+        if not records and len(problems) == problems_before:
+            raise error_at("no_images", "It holds no images. Check the path.", options.path)
+        if not reading.split_taken:
+            splits = reading.take_splits({record.split for record in records}, options.path)
+            records = [record for record in records if record.split in splits]
+        legend = reading.annotations.find_legend(records, reading) if labelled else Legend()
+    except CoteaError as error:
+        problems.add(job_field, error.problems or [problem_at(error.code, error.message, None)])
+        return None
+    warnings = [f"{job_field}: {warning}" for warning in dict.fromkeys(reading.warnings)]
+    return Listing(area, options, records, legend, warnings)
 
 
-# An item's other field is read too, so that the wrong task is noticed.
-NOTATIONS = {
-    "classification": Notation(
-        noun="labels",
-        column_option="label_column",
-        columns=(
-            *("label", "labels", "labelname", "labelid", "class", "classname", "classid"),
-            *("category", "categoryname", "categoryid", "target"),
-        ),
-        of_item=lambda item: item.mask if item.label is None else item.label,
-        split_line=split_line,
-        annotate=_add_label,
-        read_folder=read_folder,
-        find_legend=lambda *_: Legend(),
-    ),
-    "segmentation": Notation(
-        noun="masks",
-        column_option="mask_column",
-        columns=(
-            *("mask", "masks", "maskpath", "maskfile", "maskfilename", "maskname", "maskuri"),
-            *("maskurl", "annotation", "annotationpath", "segmentation", "seg", "segpath", "gt"),
-            *("groundtruth", "label", "labelpath", "labelfile", "labelfilename", "target"),
-        ),
-        of_item=lambda item: item.mask or item.label,
-        split_line=split_pair,
-        annotate=_add_mask,
-        read_folder=read_mask_folder,
-        find_legend=find_legend,
-    ),
-}
+def problem_of(record: Record, code: str, predicate: str) -> Problem:
+    """A problem with an image's entry, placed at the manifest's line if it has one."""
+    if record.file:
+        return problem_at(code, f"{record.image!r} {predicate}", record.file, record.line)
+    return Problem(code=code, message=f"{record.image!r} {predicate}", file=record.image)
 
 
 def read_records(reading: Reading) -> Iterator[Record | Problem]:
     """Each image, and each fault that spoils one row. Raises for a fault that spoils them all."""
     options = reading.options
     if options.items:
-        value = reading.notation.of_item
+        value = reading.annotations.of_item
         rows = (reading.record(item.image, value(item), None, None, None) for item in options.items)
         return ListedPaths(["."], reading).resolve(rows)
     name = reading.area.name_in_job(options.path or ".")
     path = reading.area.find(name)
     if path and path.is_dir() and options.format in (None, "folder"):
-        return reading.notation.read_folder(name, reading, _read_file)
+        return reading.annotations.read_folder(name, reading, _read_file)
     if path and options.format == "folder":
         raise error_at("unknown_format", "Not a folder, as `format` says it is.", name)
     return _read_file(name, reading)
@@ -182,65 +188,65 @@ def _choose_json_reader(name: str, reading: Reading) -> Reader:
     return cloud.read_sagemaker if value_of(values, cloud.SAGEMAKER_IMAGE_KEY) else read_json_lines
 
 
-@dataclass(frozen=True)
-class Listing:
-    area: Area
-    options: ManifestOptions
-    records: list[Record]
-    legend: Legend
-    warnings: list[str]
+def _add_label(record: Record, label: object) -> Record | Problem:
+    image, _, split, file, line, _ = record
+    if isinstance(label, list) and len(label) <= 1:
+        label = label[0] if label else None
+    if isinstance(label, list | dict):
+        cause = f"{image!r} has several labels or a structured one. Give each image one class."
+        return problem_at("multi_label", cause, file, line)
+    text = label_of(label)
+    if text and not text.isprintable() and NOT_TEXT.search(text):
+        return problem_at("invalid_row", f"The label {text!a} is not plain text.", file, line)
+    return Record(image, text, split, file, line)
 
 
-def read_manifest(
-    manifest: Manifest,
-    split: SplitName | None,
-    classes: Sequence[str],
-    access: DataAccess,
-    problems: Problems,
-    progress: Progress = UNWATCHED,
-    *,
-    task: str,
-) -> Listing | None:
-    """The split's records, or None if a fault spoils them all. Faults go to `problems`.
-
-    With no `split` the manifest stands alone, as for scoring, and may lack labels.
-    """
-    options, job_field = options_of(manifest), field_of(split) if split else DATA_FIELD
-    problems_before = len(problems)
-    try:
-        area = access.area(options.dataset)
-        role = split.partition("_")[2] if split else "test"
-        labelled = split != UNLABELLED
-        complete = labelled and split is not None
-        reading = Reading(
-            area, options, NOTATIONS[task], role, labelled, complete, progress, frozenset(classes)
-        )
-        records = []
-        for count, row in enumerate(read_records(reading)):
-            if count % _ROWS_PER_POLL == 0:
-                progress.poll()
-            if count == limits.MAX_MANIFEST_ROWS:
-                cause = f"It lists more than {count:,} images. Use a sample of them."
-                raise error_at("too_many_rows", cause, options.path)
-            if isinstance(row, Problem):
-                problems.add(job_field, [row])
-            else:
-                records.append(row)
-        if not records and len(problems) == problems_before:
-            raise error_at("no_images", "It holds no images. Check the path.", options.path)
-        if not reading.split_taken:
-            splits = reading.take_splits({record.split for record in records}, options.path)
-            records = [record for record in records if record.split in splits]
-        legend = reading.notation.find_legend(records, reading) if labelled else Legend()
-    except CoteaError as error:
-        problems.add(job_field, error.problems or [problem_at(error.code, error.message, None)])
-        return None
-    warnings = [f"{job_field}: {warning}" for warning in dict.fromkeys(reading.warnings)]
-    return Listing(area, options, records, legend, warnings)
+def _add_mask(record: Record, mask: object) -> Record | Problem:
+    if label_of(mask) is None:
+        return record
+    if isinstance(mask, str) and is_image_name(mask.strip()):
+        return record._replace(mask=mask.strip())
+    if (
+        isinstance(mask, list | dict)
+        or posixpath.splitext(str(mask))[1][1:].isalpha()
+        or "/" in str(mask)
+    ):
+        cause = f"The mask of {record.image!r} is not an image file. Give one PNG, GIF or TIFF."
+        return problem_at("invalid_row", cause, record.file, record.line)
+    cause = (
+        f"{record.image!r} has the label {mask!r} where the path of a mask belongs. For one label "
+        'an image, set "task": "classification".'
+    )
+    raise error_at("wrong_task", cause, record.file, record.line)
 
 
-def problem_of(record: Record, code: str, predicate: str) -> Problem:
-    """A problem with an image's entry, placed at the manifest's line if it has one."""
-    if record.file:
-        return problem_at(code, f"{record.image!r} {predicate}", record.file, record.line)
-    return Problem(code=code, message=f"{record.image!r} {predicate}", file=record.image)
+# An item's other field is read too, so that the wrong task is noticed.
+ANNOTATION_FORMATS = {
+    "classification": AnnotationFormat(
+        noun="labels",
+        column_option="label_column",
+        columns=(
+            *("label", "labels", "labelname", "labelid", "class", "classname", "classid"),
+            *("category", "categoryname", "categoryid", "target"),
+        ),
+        of_item=lambda item: item.mask if item.label is None else item.label,
+        split_line=split_line,
+        annotate=_add_label,
+        read_folder=read_folder,
+        find_legend=lambda *_: Legend(),
+    ),
+    "segmentation": AnnotationFormat(
+        noun="masks",
+        column_option="mask_column",
+        columns=(
+            *("mask", "masks", "maskpath", "maskfile", "maskfilename", "maskname", "maskuri"),
+            *("maskurl", "annotation", "annotationpath", "segmentation", "seg", "segpath", "gt"),
+            *("groundtruth", "label", "labelpath", "labelfile", "labelfilename", "target"),
+        ),
+        of_item=lambda item: item.mask or item.label,
+        split_line=split_pair,
+        annotate=_add_mask,
+        read_folder=read_mask_folder,
+        find_legend=find_legend,
+    ),
+}

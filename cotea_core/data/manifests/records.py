@@ -24,9 +24,9 @@ _SPLIT_NAMES = {
 @dataclass(frozen=True)
 class Legend:
     title: str = ""
-    """Where it comes from, for messages."""
+    """The name of the legend's origin, for messages."""
     names: Mapping[int, str] = field(default_factory=dict)
-    """By value, in the order of the classes."""
+    """The class name of each value, in the order of the classes."""
     colours: Mapping[int, int] = field(default_factory=dict)
     """The value of each colour, which is 0xRRGGBB."""
     recoded: Mapping[int, int] = field(default_factory=dict)
@@ -52,7 +52,7 @@ def packed(red: int, green: int, blue: int) -> int:
 
 
 def grey(level: int) -> int:
-    """Negative, and so no colour, beyond 8 bits."""
+    """The packed colour of a grey level, or −1 for a level beyond 8 bits."""
     return packed(level, level, level) if 0 <= level <= 255 else -1
 
 
@@ -70,7 +70,7 @@ class Drawing:
 
     size: tuple[int, int]
     shapes: Sequence[tuple[int, Any]]
-    """Each one's value, and its `segmentation` as COCO writes it."""
+    """Each shape's mask value, and its `segmentation` as COCO writes it."""
 
 
 MaskSource = str | Drawing
@@ -78,29 +78,29 @@ MaskSource = str | Drawing
 
 class Record(NamedTuple):
     image: str
-    """Its name in the area, or, until the listing resolves it, the path as written."""
+    """The image's name in the area or, until the listing resolves it, its path as written."""
     label: str | None
     split: str | None = None
     file: str | None = None
-    """The manifest that lists it, if any."""
+    """The manifest that lists the image, if any."""
     line: int | None = None
     mask: MaskSource | None = None
-    """A file is named as `image` is."""
+    """The mask's shapes, or its file, which is named as `image` is."""
 
 
 @dataclass(frozen=True)
-class Notation:
+class AnnotationFormat:
     """How manifests write one task's annotations."""
 
     noun: str
     column_option: str
     columns: Sequence[str]
-    """The usual names. The first wins over the others, which are equals."""
+    """The annotation column's usual names. The first wins over the others, which are equals."""
     of_item: Callable[[Item], object]
     split_line: Callable[[str], tuple[str, str]]
-    """From a line of a list to its image and its annotation."""
+    """Splits a line of a list into its image and its annotation."""
     annotate: Callable[[Record, object], Record | Problem]
-    """Adds the value that a row gives."""
+    """Adds to a record the label or mask that its row gives."""
     read_folder: Callable[[str, "Reading", "Reader"], Iterator[Record | Problem]]
     find_legend: Callable[[Sequence[Record], "Reading"], Legend]
 
@@ -111,11 +111,11 @@ class Reading:
 
     area: Area
     options: ManifestOptions
-    notation: Notation
+    annotations: AnnotationFormat
     role: str
-    """`train` or `test`."""
+    """What the manifest is read for: `train` or `test`."""
     labelled: bool
-    """If not, readers look at no label, so that none can cause an error."""
+    """Whether labels are read. If not, no label can cause an error."""
     complete: bool
     """Whether every image needs a label."""
     progress: Progress
@@ -128,11 +128,11 @@ class Reading:
 
     @property
     def annotation_column(self) -> str | None:
-        column: str | None = getattr(self.options, self.notation.column_option)
+        column: str | None = getattr(self.options, self.annotations.column_option)
         return column
 
-    def note_title(self, file: str, line: int) -> None:
-        """Such a line could also be a mistyped path, so it is not dropped in silence."""
+    def warn_of_title(self, file: str, line: int) -> None:
+        """Warns that a line was taken for a title, since it could also be a mistyped path."""
         self.warnings.append(f"{file}, line {line}: It names no image, and was taken for a title.")
 
     def record(
@@ -142,7 +142,7 @@ class Reading:
         if not isinstance(image, str) or not image.strip():
             return problem_at("invalid_row", "The row has no image path.", file, line)
         record = Record(image.strip(), None, _split_text(split), file, line)
-        return self.notation.annotate(record, value) if self.labelled else record
+        return self.annotations.annotate(record, value) if self.labelled else record
 
     def take_splits(
         self,
@@ -150,7 +150,7 @@ class Reading:
         file: str | None,
         annotated: Collection[str | None] = (),
     ) -> set[str | None]:
-        """As `choose_splits`, with a warning. Test rows must be `annotated` to be preferred."""
+        """Chooses splits, and warns of the rest. Test rows must be `annotated` to be preferred."""
         offered = set(present)
         if self.labelled and not self.options.split and "validation" in annotated:
             offered -= {"test"}.difference(annotated)
@@ -185,7 +185,7 @@ class Reading:
 
 
 Reader = Callable[[str, Reading], Iterator[Record | Problem]]
-"""Takes the name of a manifest."""
+"""A function that reads the manifest with the given name."""
 
 
 def known_split(name: str) -> str | None:

@@ -19,7 +19,7 @@ _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 
 
 def read_lines(name: str, area: Area) -> Iterator[str]:
-    """Every line, with its ending."""
+    """Yields every line of a text file, with its ending."""
     with _open(name, area, limits.MAX_MANIFEST_BYTES) as file:
         lines = iter(partial(file.readline, limits.MAX_LINE_CHARACTERS + 1), "")
         for number, line in enumerate(lines, 1):
@@ -33,7 +33,7 @@ def read_start(name: str, area: Area) -> str:
 
 
 def read_document(name: str, area: Area) -> Any:
-    """A file that is one JSON value."""
+    """Parses a file that is one JSON value."""
     with _open(name, area, limits.MAX_DOCUMENT_BYTES) as file:
         text = file.read()
     _check_encoding(text, name, None)

@@ -14,7 +14,7 @@ from cotea_core.data.manifests.records import Reading, known_split
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.schemas import limits
 
-Role = Literal["image", "mask"]
+FileRole = Literal["image", "mask"]
 
 _IMAGE_WORDS = frozenset(
     {"image", "images", "img", "imgs", "jpegimages", "rgb", "input", "inputs", "leftimg8bit"}
@@ -37,39 +37,6 @@ Meaning = TypeVar("Meaning", bound=Hashable)
 _RoleAndSplit = tuple[str | None, str | None]
 
 
-@lru_cache(maxsize=4096)
-def words_of(name: str) -> tuple[str, ...]:
-    """In lower case. `trainannot` and `PedMasks` are two words each."""
-    text = _JOINED_TO_SPLIT.sub(r"\1 ", _CAMEL_HUMP.sub(" ", name).casefold())
-    return tuple(filter(None, _SEPARATORS.split(text)))
-
-
-def role_of_word(word: str) -> Role | None:
-    return "mask" if word in _MASK_WORDS else "image" if word in _IMAGE_WORDS else None
-
-
-@lru_cache(maxsize=4096)
-def role_of(folder: str) -> Role | None:
-    """`mask_images` holds masks."""
-    roles = set(map(role_of_word, words_of(folder)))
-    return "mask" if "mask" in roles else "image" if "image" in roles else None
-
-
-@lru_cache(maxsize=4096)
-def split_of(folder: str) -> str | None:
-    """Of a folder such as `val`, `train_images` or `train2017`."""
-    words = [word.rstrip("0123456789") for word in words_of(folder)]
-    splits = {split for word in words if (split := known_split(word))}
-    return splits.pop() if len(splits) == 1 and (len(words) == 1 or role_of(folder)) else None
-
-
-@lru_cache(maxsize=4096)
-def without_role(folder: str) -> str:
-    """What a folder of images and its folder of masks have in common."""
-    words = words_of(folder)
-    return " ".join(word for word in words if not role_of_word(word) and word not in _FILLER_WORDS)
-
-
 class Folder(NamedTuple):
     name: str
     path: Path
@@ -78,7 +45,7 @@ class Folder(NamedTuple):
     documents: list[str]
     others: list[str]
     depth: int
-    """How far it lies below the folder that was given."""
+    """How far the folder lies below the one that was given."""
 
     def child(self, entry: str) -> str:
         return entry if self.name == "." else posixpath.join(self.name, entry)
@@ -184,3 +151,36 @@ def _sort_entries(folder: Folder, reading: Reading) -> Folder:
     for names in (folder.images, folder.folders, folder.documents, folder.others):
         names.sort()
     return folder
+
+
+@lru_cache(maxsize=4096)
+def words_of(name: str) -> tuple[str, ...]:
+    """A name's words, in lower case. `trainannot` and `PedMasks` are two words each."""
+    text = _JOINED_TO_SPLIT.sub(r"\1 ", _CAMEL_HUMP.sub(" ", name).casefold())
+    return tuple(filter(None, _SEPARATORS.split(text)))
+
+
+def role_of_word(word: str) -> FileRole | None:
+    return "mask" if word in _MASK_WORDS else "image" if word in _IMAGE_WORDS else None
+
+
+@lru_cache(maxsize=4096)
+def role_of(folder: str) -> FileRole | None:
+    """Whether a folder's name says images or masks. `mask_images` says masks."""
+    roles = set(map(role_of_word, words_of(folder)))
+    return "mask" if "mask" in roles else "image" if "image" in roles else None
+
+
+@lru_cache(maxsize=4096)
+def split_of(folder: str) -> str | None:
+    """The split that a folder's name gives, as `val`, `train_images` or `train2017` do."""
+    words = [word.rstrip("0123456789") for word in words_of(folder)]
+    splits = {split for word in words if (split := known_split(word))}
+    return splits.pop() if len(splits) == 1 and (len(words) == 1 or role_of(folder)) else None
+
+
+@lru_cache(maxsize=4096)
+def without_role(folder: str) -> str:
+    """What a folder of images and its folder of masks have in common."""
+    words = words_of(folder)
+    return " ".join(word for word in words if not role_of_word(word) and word not in _FILLER_WORDS)

@@ -27,12 +27,12 @@ class Adaptation(Method):
 
 
 def entropy(logits: Tensor) -> Tensor:
-    """Of each row's softmax, in nats."""
+    """The entropy of each row's softmax, in nats."""
     return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
 
 
 def certainty_weights(logits: Tensor) -> Tensor:
-    """1 + exp(−entropy) per row, scaled to a mean of 1. Carries no gradient."""
+    """Each row's weight, 1 + exp(−entropy), scaled to a mean of 1. It carries no gradient."""
     weights = 1 + (-entropy(logits.detach())).exp()
     return weights / weights.mean()
 
@@ -43,10 +43,10 @@ def diversity(logits: Tensor) -> Tensor:
 
 
 def mutual_information(logits: Tensor) -> Tensor:
-    """Between rows and classes: ln K when each row is certain and the classes are balanced."""
+    """The mutual information of rows and classes: ln K if rows are certain and classes balanced."""
     return diversity(logits) - entropy(logits).mean()
 
 
 def mean_where(chosen: Tensor, values: Tensor) -> Tensor:
-    """0 if none is chosen. Unlike indexing by a mask, it does not wait for the GPU."""
+    """The mean of the chosen values, or 0 if none is. Unlike indexing, it needs no GPU sync."""
     return (values * chosen).sum() / chosen.sum().clamp(min=1)

@@ -14,16 +14,16 @@ _MIN_CLASS_HIDDEN = 32
 
 
 def ramp(progress: float) -> float:
-    """Rises from 0 to nearly 1 over the run, so that an untrained discriminator does no harm."""
+    """DANN's schedule, from 0 to nearly 1, so that an untrained discriminator does no harm."""
     return 2 / (1 + math.exp(-10 * progress)) - 1
 
 
 def reverse_gradient(features: Tensor, strength: float) -> Tensor:
-    """The same values, whose gradient is multiplied by −`strength` on the way back."""
+    """A gradient reversal layer: the same values, with their gradient times −`strength`."""
     return features.detach() - strength * (features - features.detach())
 
 
-def standardised(network: Network) -> Network:
+def with_neck_batch_norm(network: Network) -> Network:
     """`network`, with the papers' BatchNorm in its neck whatever the preset.
 
     Without it a discriminator wins outright, and its reversed gradient only inflates the features.
@@ -36,7 +36,7 @@ def standardised(network: Network) -> Network:
 
 
 def hidden_width(architecture: Architecture) -> int:
-    """Over frozen features, the papers' width would be nearly all of a step's work."""
+    """A discriminator's width. Over frozen features, the papers' would take most of each step."""
     return NECK_WIDTH if architecture.trainable_blocks == 0 else _PAPERS_HIDDEN
 
 
@@ -47,7 +47,7 @@ def _activation(width: int, batch_norm: bool) -> nn.Sequential:
 
 
 def discriminator(width: int, hidden: int, *, batch_norm: bool = False) -> nn.Sequential:
-    """Gives one logit per row: high for the source.
+    """A domain discriminator, which gives one logit per row: high for the source.
 
     Pass it both domains at once: apart, BatchNorm would erase the shift that it is to detect.
     """
@@ -87,7 +87,7 @@ class ClassDiscriminators(nn.Module):
         )
 
     def forward(self, features: Tensor, scales: Tensor | None = None) -> Tensor:
-        """N×K logits. Class k's discriminator reads each row times its `scales[:, k]`."""
+        """Gives N×K domain logits. Class k's discriminator reads each row times `scales[:, k]`."""
         hidden = F.linear(features, self.first.weight)
         if scales is not None:
             hidden = (hidden.unflatten(1, (-1, self.hidden)) * scales[:, :, None]).flatten(1)
@@ -96,13 +96,13 @@ class ClassDiscriminators(nn.Module):
 
 
 def is_source(logits: Tensor) -> Tensor:
-    """The right answers, 1 or 0, for a batch whose first half is the source."""
-    answers = torch.zeros_like(logits)
-    answers[: len(logits) // 2] = 1
-    return answers
+    """The domain labels of a batch whose first half is the source: 1 there, and 0 after it."""
+    domain_labels = torch.zeros_like(logits)
+    domain_labels[: len(logits) // 2] = 1
+    return domain_labels
 
 
 def domain_loss(logits: Tensor, weights: Tensor | None = None, smoothing: float = 0) -> Tensor:
     """Binary cross-entropy, against 1 − `smoothing` for the source and `smoothing` otherwise."""
-    answers = smoothing + (1 - 2 * smoothing) * is_source(logits)
-    return F.binary_cross_entropy_with_logits(logits, answers, weights)
+    domain_labels = smoothing + (1 - 2 * smoothing) * is_source(logits)
+    return F.binary_cross_entropy_with_logits(logits, domain_labels, weights)

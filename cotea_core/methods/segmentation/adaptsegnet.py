@@ -16,7 +16,7 @@ _WIDTHS = (64, 128, 256, 512, 1)
 
 
 class MaskDiscriminator(nn.Sequential):
-    """From probabilities to a logit for each block of 32×32 pixels: high for the source."""
+    """Maps probabilities to a domain logit for each 32×32 patch: high for the source."""
 
     def __init__(self, classes: int) -> None:
         layers: list[nn.Module] = []
@@ -35,20 +35,18 @@ class AdaptSegNet(Method):
     def losses(self, batch: Batch, clock: Clock) -> Losses:
         source, target = self.network(batch.source.inputs), self.network(batch.target.inputs)
         on_source, on_target = source.logits.softmax(1), target.logits.softmax(1)
-        held_still = {name: value.detach() for name, value in self.adversary.named_parameters()}
+        frozen = {name: value.detach() for name, value in self.adversary.named_parameters()}
         with mixed_precision(on_target.device):
-            fooled = functional_call(self.adversary, held_still, on_target)
-            told_source, told_target = (self.adversary(x.detach()) for x in (on_source, on_target))
+            adversarial_logits = functional_call(self.adversary, frozen, on_target)
+            domain_logits = [self.adversary(x.detach()) for x in (on_source, on_target)]
+        source_loss, target_loss = map(_domain_loss, domain_logits, (True, False))
         return {
             "source": self.task.loss(source.logits, batch.source_labels),
-            "adversarial": self.params.weight * _error(fooled, is_source=True),
-            "discriminator": (
-                _error(told_source, is_source=True) + _error(told_target, is_source=False)
-            )
-            / 2,
+            "adversarial": self.params.weight * _domain_loss(adversarial_logits, is_source=True),
+            "discriminator": (source_loss + target_loss) / 2,
         }
 
 
-def _error(logits: Tensor, *, is_source: bool) -> Tensor:
+def _domain_loss(logits: Tensor, is_source: bool) -> Tensor:
     logits = logits.float()
     return F.binary_cross_entropy_with_logits(logits, torch.full_like(logits, is_source))

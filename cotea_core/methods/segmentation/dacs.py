@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cotea_core.methods.common.pseudo_labels import (
-    follow,
-    hidden,
+    mask_patches,
+    patch_mask,
     strongly_augmented,
-    visible_blocks,
+    update_ema,
 )
 from cotea_core.networks.network import statistics_not_kept
 from cotea_core.schemas.catalog import NoParams
@@ -30,11 +30,11 @@ class WeightedLossTask(TrainingTask, Protocol):
 class PseudoLabels(NamedTuple):
     labels: Tensor
     weight: Tensor
-    """The share of the batch's pixels that the teacher is sure of."""
+    """The share of the batch's pixels on which the EMA teacher is confident."""
 
 
 def half_the_classes(masks: Tensor) -> Tensor:
-    """True on a random half, rounded up, of the classes in each mask."""
+    """ClassMix's mask: true on a random half, rounded up, of the classes in each label mask."""
     labels = masks.flatten(1).long()
     present = torch.zeros(len(masks), IGNORE + 1, device=masks.device).scatter_(1, labels, 1)
     present[:, IGNORE] = 0
@@ -53,10 +53,10 @@ class Dacs(Method):
         self.teacher = deepcopy(self.network).requires_grad_(False)
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
-        return self.mixing_losses(batch, self.label(batch, clock))
+        return self.mixing_losses(batch, self.pseudo_label(batch, clock))
 
-    def label(self, batch: Batch, clock: Clock) -> PseudoLabels:
-        follow(self.teacher, self.network, clock.step, self.params.teacher_decay)
+    def pseudo_label(self, batch: Batch, clock: Clock) -> PseudoLabels:
+        update_ema(self.teacher, self.network, clock.step, self.params.teacher_decay)
         # BatchNorm goes on using each batch's statistics.
         for layer in self.teacher.modules():
             if isinstance(layer, torch.nn.Dropout2d):
@@ -64,16 +64,16 @@ class Dacs(Method):
         confidence, labels = self.teacher(batch.target.inputs).logits.softmax(1).max(1)
         return PseudoLabels(labels, (confidence >= self.params.threshold).float().mean())
 
-    def mixing_losses(self, batch: Batch, guess: PseudoLabels) -> Losses:
+    def mixing_losses(self, batch: Batch, pseudo: PseudoLabels) -> Losses:
         source, masks = batch.source.inputs, batch.source_labels
-        # Above the pixels, whole cells are pasted.
+        # On frozen features, whole patches are pasted.
         pasted = F.interpolate(
             half_the_classes(masks)[:, None].float(), source.shape[1:3], mode="nearest-exact"
         )
         mixed = torch.where(pasted[:, 0, ..., None] > 0, source, batch.target.inputs)
         by_pixel = F.interpolate(pasted, masks.shape[1:])[:, 0] > 0
-        labels = torch.where(by_pixel, masks, guess.labels)
-        weights = torch.where(by_pixel, 1, guess.weight)
+        labels = torch.where(by_pixel, masks, pseudo.labels)
+        weights = torch.where(by_pixel, 1, pseudo.weight)
         on_source = self.network(source)
         on_mixed = self.network(strongly_augmented(mixed) if self.at_pixels else mixed)
         return {
@@ -83,7 +83,7 @@ class Dacs(Method):
 
 
 class DenseAuto(Dacs):
-    """Small classes are learnt last. Labelling the target before then would teach their absence."""
+    """DACS after a source-only first half: earlier pseudo-labels would lack the small classes."""
 
     def __init__(self, setup: Setup, params: NoParams) -> None:
         super().__init__(setup, DacsParams())
@@ -101,13 +101,13 @@ class DenseMic(Dacs):
 
     def __init__(self, setup: Setup, params: DenseMicParams) -> None:
         super().__init__(setup, params)
-        self.block = setup.architecture.image_size / params.mask_grid
+        self.patch_size = setup.architecture.image_size / params.mask_grid
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
-        guess, pixels = self.label(batch, clock), batch.target.inputs
-        rows, columns = (max(2, round(side / self.block)) for side in pixels.shape[1:3])
-        visible = visible_blocks(pixels, (rows, columns), self.params.mask_ratio)
+        pseudo, pixels = self.pseudo_label(batch, clock), batch.target.inputs
+        rows, columns = (max(2, round(side / self.patch_size)) for side in pixels.shape[1:3])
+        visible = patch_mask(pixels, (rows, columns), self.params.mask_ratio)
         with statistics_not_kept(self.network):
-            logits = self.network(hidden(pixels, visible, self.network)).logits
-        masked = guess.weight * self.task.loss(logits, guess.labels)
-        return {**self.mixing_losses(batch, guess), "masked": masked}
+            logits = self.network(mask_patches(pixels, visible, self.network)).logits
+        masked = pseudo.weight * self.task.loss(logits, pseudo.labels)
+        return {**self.mixing_losses(batch, pseudo), "masked": masked}

@@ -12,7 +12,7 @@ from cotea_core.training.method import Clock, Losses, Method, Setup
 
 
 def swap_amplitudes(pixels: Tensor, styles: Tensor, beta: float) -> Tensor:
-    """Each of `pixels` with its own phases, and the lowest frequencies' amplitudes of a style."""
+    """The images, each with its low-frequency Fourier amplitudes taken from one of `styles`."""
     size = pixels.shape[1:3]
     own, borrowed = (torch.fft.rfft2(images, dim=(1, 2)) for images in (pixels, styles))
     band = math.floor(beta * min(size))
@@ -25,7 +25,7 @@ def swap_amplitudes(pixels: Tensor, styles: Tensor, beta: float) -> Tensor:
 
 
 def charbonnier_entropy(logits: Tensor) -> Tensor:
-    """Presses hardest on the least certain pixels."""
+    """FDA's entropy loss, whose Charbonnier penalty weighs the least certain pixels most."""
     return (((entropy(logits) / math.log(logits.shape[1])) ** 2 + 1e-8) ** 2).mean()
 
 

@@ -56,8 +56,8 @@ _LAYOUTS = (
 )
 
 
-def is_driving_set(tree: Tree) -> bool:
-    """Files that were moved out of the download's folders are paired like any others."""
+def has_layout(tree: Tree) -> bool:
+    """Whether the images lie in the download's own folders. Moved ones are paired as any others."""
     return any(
         match and match["tag"] in f"{tree.path}/{match['folder']}"
         for name in tree.images
@@ -65,7 +65,7 @@ def is_driving_set(tree: Tree) -> bool:
     )
 
 
-def read_driving_set(tree: Tree, reading: Reading) -> Iterator[Record]:
+def read_frames(tree: Tree, reading: Reading) -> Iterator[Record]:
     matches = [
         (match, layout)
         for name in tree.images
@@ -95,7 +95,7 @@ def read_driving_set(tree: Tree, reading: Reading) -> Iterator[Record]:
 
 
 def legend_of(masks: Sequence[str]) -> Legend | None:
-    """If the masks are named as these data sets name theirs."""
+    """The Cityscapes legend, if the masks are named as Cityscapes and ACDC name theirs."""
     raw = [name for name in masks if _RAW_MASK.search(name)]
     trained = [name for name in masks if _TRAIN_MASK.search(name)]
     if raw and trained:
@@ -108,7 +108,7 @@ def legend_of(masks: Sequence[str]) -> Legend | None:
 
 
 def _choose_variant(examples: dict[str, str], tree: Tree, reading: Reading) -> str:
-    """Fog and rain are unpacked beside the plain images, but are other domains."""
+    """Picks one version of the images. Fog and rain lie beside the plain ones, as other domains."""
     if len(examples) == 1:
         return next(iter(examples))
     others = quoted([name for variant, name in examples.items() if variant], 5)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cotea_core.data.files.problems import error_at, quoted
-from cotea_core.data.manifests.class_map import Row, legend_of
+from cotea_core.data.manifests.class_map import ClassRow, legend_of
 from cotea_core.data.manifests.formats.jsonl import read_objects, value_of
 from cotea_core.data.manifests.records import Reading, Record
 from cotea_core.errors import Problem
@@ -13,14 +13,13 @@ from cotea_core.schemas.manifest import parse_colour
 
 SAGEMAKER_IMAGE_KEY = "source-ref"
 _METADATA = "-metadata"
-
 VERTEX_IMAGE_KEY = "imageGcsUri"
 
 
 def read_sagemaker(name: str, reading: Reading) -> Iterator[Record | Problem]:
     given = reading.annotation_column
-    option = reading.notation.column_option
-    rows: set[Row] = set()
+    option = reading.annotations.column_option
+    rows: set[ClassRow] = set()
     attributes = {given} if given else set()
     for row in read_objects(name, reading):
         if isinstance(row, Problem):
@@ -55,11 +54,11 @@ def _label(values: dict[str, Any], attribute: str) -> object:
     return value_of(metadata, "class-name") or (None if is_index else label)
 
 
-def _colour_map(metadata: object) -> set[Row]:
+def _colour_map(metadata: object) -> set[ClassRow]:
     """A mask's classes. Each line may list only those that its mask has."""
     entries = value_of(metadata, "internal-color-map")
     return {
-        Row(str(name), value, parse_colour(value_of(entry, "hex-color")))
+        ClassRow(str(name), value, parse_colour(value_of(entry, "hex-color")))
         for key, entry in (entries.items() if isinstance(entries, dict) else ())
         if (name := value_of(entry, "class-name")) and (value := number_of(key)) is not None
     }

@@ -8,7 +8,7 @@ from typing import Any
 
 from cotea_core.data.files.access import Area, joined
 from cotea_core.data.files.problems import error_at, problem_at
-from cotea_core.data.manifests.class_map import Row, legend_of
+from cotea_core.data.manifests.class_map import ClassRow, legend_of
 from cotea_core.data.manifests.records import Drawing, Reading, Record
 from cotea_core.data.manifests.text import read_document, read_start
 from cotea_core.errors import Problem
@@ -68,7 +68,7 @@ def read_coco(name: str, reading: Reading) -> Iterator[Record | Problem]:
 
 
 def _shapes(document: Any, name: str, reading: Reading) -> dict[str, list[tuple[int, Any]]] | None:
-    """By image id. None if the file lists images alone."""
+    """Each image's shapes, by its id. None if the file lists images alone."""
     if not document.get("annotations"):
         return None
     if len({str(image["id"]) for image in document["images"]}) < len(document["images"]):
@@ -89,7 +89,7 @@ def _shapes(document: Any, name: str, reading: Reading) -> dict[str, list[tuple[
 
 
 def _values(categories: Any, name: str, reading: Reading) -> dict[int, int]:
-    """By category id. The background is 0, and the rest follow in the order of their ids."""
+    """Each category id's mask value. The background is 0, and the rest follow in order of id."""
     by_id = dict(sorted((int(each["id"]), tidy(str(each["name"] or ""))) for each in categories))
     background = next((each for each in by_id.values() if class_key(each) == _BACKGROUND), None)
     names = list(dict.fromkeys([background or _BACKGROUND, *by_id.values()]))
@@ -99,5 +99,5 @@ def _values(categories: Any, name: str, reading: Reading) -> dict[int, int]:
             f"{limits.MAX_MASK_CLASSES}. Merge some."
         )
         raise error_at("too_many_classes", cause, name)
-    reading.legend = legend_of(map(Row, names), name, renamable=False)
+    reading.legend = legend_of(map(ClassRow, names), name, renamable=False)
     return {category: names.index(each) for category, each in by_id.items()}

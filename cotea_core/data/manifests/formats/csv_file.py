@@ -82,10 +82,10 @@ def _read_named(
 def _read_positional(
     rows: Iterable[_Row], first_line: int, name: str, reading: Reading
 ) -> Iterator[Record | Problem]:
-    """Each row is `[split,] path [,label]` or `label, path`."""
+    """Reads a table with no header, whose rows are `[split,] path [,label]` or `label, path`."""
     for line, cells in rows:
         if line < first_line:
-            reading.note_title(name, line)
+            reading.warn_of_title(name, line)
             continue
         at = _image_position(cells)
         if at is None:

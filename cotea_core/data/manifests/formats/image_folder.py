@@ -14,7 +14,7 @@ _LABELS_FILE = "labels.csv"
 
 
 def read_folder(name: str, reading: Reading, read_file: Reader) -> Iterator[Record | Problem]:
-    """`read_file` reads a Hugging Face metadata file, which overrides the folder that holds it."""
+    """Reads a folder of images. A metadata file, read by `read_file`, overrides its folder."""
     yield from _Walk(reading, read_file).read(name)
 
 

@@ -11,11 +11,11 @@ from cotea_core.data.manifests.records import Reading, Record
 from cotea_core.data.manifests.text import HEAD_LINES, filled_lines
 from cotea_core.errors import Problem
 
-Row = tuple[int, dict[str, Any]]
-"""An object, with its line."""
+JsonRow = tuple[int, dict[str, Any]]
+"""A JSON object, after its line number."""
 
 
-def read_objects(name: str, reading: Reading) -> Iterator[Row | Problem]:
+def read_objects(name: str, reading: Reading) -> Iterator[JsonRow | Problem]:
     for count, (line, text) in enumerate(filled_lines(name, reading.area)):
         try:
             value = json.loads(text)

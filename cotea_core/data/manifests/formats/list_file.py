@@ -16,7 +16,7 @@ _NUMBERS = re.compile(r"[0-9]+([\s,]+[0-9]+)+")
 
 def read_list(name: str, reading: Reading) -> Iterator[Record | Problem]:
     rows = (
-        (line, *reading.notation.split_line(text))
+        (line, *reading.annotations.split_line(text))
         for line, text in filled_lines(name, reading.area)
         if not text.startswith("# ")
     )
@@ -24,7 +24,7 @@ def read_list(name: str, reading: Reading) -> Iterator[Record | Problem]:
     first_line = next((line for line, image, _ in head if is_image_name(image)), 0)
     for line, image, label in chain(head, rows):
         if line < first_line:
-            reading.note_title(name, line)
+            reading.warn_of_title(name, line)
         elif reading.labelled and _NUMBERS.fullmatch(label):
             cause = f"{label!r} is several numbers. Follow each path with one label."
             yield problem_at("multi_label", cause, name, line)

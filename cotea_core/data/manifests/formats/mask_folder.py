@@ -14,7 +14,7 @@ from cotea_core.data.files.problems import error_at, quoted
 from cotea_core.data.manifests.formats import cityscapes, coco, voc
 from cotea_core.data.manifests.records import Reader, Reading, Record, known_split
 from cotea_core.data.manifests.walk import (
-    Role,
+    FileRole,
     Tree,
     list_folder,
     read_tree,
@@ -31,7 +31,6 @@ _WORD_BEFORE_NUMBER = re.compile(r"^(image|img|mask|label|gt|seg)(?=\d)", re.IGN
 # As DRIVE, HRF, STARE and CHASE_DB1 name them.
 _FIRST_OBSERVER = re.compile(r"1st_manual/|manual1/|labels-ah/|_1stHO\.", re.IGNORECASE)
 _FIELD_OF_VIEW = re.compile(r"(^|/)mask/\d\d_(training|test|h|g|dr)_mask\.\w+$", re.IGNORECASE)
-
 _COCO_WITHOUT_MASKS = ("captions_", "person_keypoints_", "panoptic_")
 _COCO_WITHOUT_LABELS = "image_info_"
 # More than any export has; a folder with a JSON file for each image is not searched.
@@ -41,7 +40,7 @@ _MAX_COCO_FILES = 50
 class _File(NamedTuple):
     name: str
     folders: tuple[str, ...]
-    """Below the folder that was given."""
+    """The file's parent folders, below the one that was given."""
     stem: str
 
     @property
@@ -51,6 +50,52 @@ class _File(NamedTuple):
     @property
     def words(self) -> tuple[str, ...]:
         return words_of(_WORD_BEFORE_NUMBER.sub(r"\1 ", self.stem))
+
+
+def read_mask_folder(name: str, reading: Reading, read_file: Reader) -> Iterator[Record | Problem]:
+    """Reads a folder of masks in whichever layout it has. `read_file` reads a COCO file in it."""
+    tree = read_tree(name, reading)
+    if reading.options.format == "folder" or reading.options.masks:
+        return read_pairs(tree, reading)
+    if cityscapes.has_layout(tree):
+        return cityscapes.read_frames(tree, reading)
+    if collections := voc.collections_in(tree):
+        return voc.read_collection(_the_one(collections, name), reading)
+    files = _coco_files(tree, reading)
+    # Unlabelled images need such files only to tell their splits apart.
+    if len(files) > (not reading.labelled) and not has_mask_files(tree, reading):
+        splits = reading.take_splits(set(files.values()), name)
+        chosen = [file for file, split in files.items() if split in splits]
+        return read_file(_the_one(chosen, name), reading)
+    return read_pairs(tree, reading)
+
+
+def _coco_files(tree: Tree, reading: Reading) -> dict[str, str | None]:
+    """The tree's COCO files, each with its split."""
+    names = [
+        name
+        for name in tree.documents
+        if name.endswith(".json") and not posixpath.basename(name).startswith(_COCO_WITHOUT_MASKS)
+    ]
+    if reading.labelled:
+        names = [n for n in names if _COCO_WITHOUT_LABELS not in posixpath.basename(n)] or names
+    return {
+        name: _split_of(name.removeprefix(tree.name))
+        for name in (names if len(names) <= _MAX_COCO_FILES else ())
+        if coco.is_coco(name, reading.area)
+    }
+
+
+def _split_of(name: str) -> str | None:
+    words = [word.rstrip("0123456789") for word in words_of(name.replace("/", " "))]
+    return next(filter(None, map(known_split, reversed(words))), None)
+
+
+def _the_one(names: list[str], folder: str) -> str:
+    if len(names) > 1:
+        cause = f"It has {quoted(names)}. Give the path of the one to use."
+        raise error_at("ambiguous_manifest", cause, folder)
+    return names[0]
 
 
 def read_pairs(tree: Tree, reading: Reading) -> Iterator[Record | Problem]:
@@ -104,8 +149,8 @@ def _files_of(folder: str, reading: Reading) -> list[_File]:
     return [_file(name, folder) for name in read_tree(folder, reading).images]
 
 
-def _role(folders: Sequence[str]) -> Role | None:
-    """The innermost folder that says so decides, but `masks/img` holds masks."""
+def _role(folders: Sequence[str]) -> FileRole | None:
+    """Whether a path holds images or masks, by its innermost name. `masks/img` holds masks."""
     for depth in reversed(range(len(folders))):
         if role := role_of(folders[depth]):
             return "mask" if depth and folders[depth - 1].casefold() == "masks" else role
@@ -113,7 +158,7 @@ def _role(folders: Sequence[str]) -> Role | None:
 
 
 def _sort_files(tree: Tree, reading: Reading) -> tuple[list[_File], list[_File]]:
-    """The images and the masks."""
+    """Sorts a tree's files into images and masks."""
     files = [_file(name, tree.name) for name in tree.images]
     if reading.options.masks:
         inside = reading.area.name_in_job(reading.options.masks) + "/"
@@ -121,7 +166,7 @@ def _sort_files(tree: Tree, reading: Reading) -> tuple[list[_File], list[_File]]
     # Folders that wrap everything are named after the data set, and say nothing.
     shared = posixpath.commonprefix([file.folders for file in files])
     wrappers = len(shared) - (bool(shared) and shared[-1].casefold() == "masks")
-    by_role: defaultdict[Role | None, list[_File]] = defaultdict(list)
+    by_role: defaultdict[FileRole | None, list[_File]] = defaultdict(list)
     for file in files:
         by_role[_role(file.folders[wrappers:])].append(file)
     images = by_role["image"] or by_role[None]
@@ -137,7 +182,7 @@ def _sort_files(tree: Tree, reading: Reading) -> tuple[list[_File], list[_File]]
 
 
 def _masks_by_name(files: Sequence[_File]) -> set[_File]:
-    """Such as `x_mask.png`, provided that one of them has its image."""
+    """The files that are named as masks, such as `x_mask.png`, if one of them has its image."""
     named = {
         file for file in files if "mask" in map(role_of_word, file.words[:1] + file.words[-1:])
     }
@@ -168,7 +213,7 @@ def _beside(name: str, reading: Reading) -> list[str]:
 
 
 def _without_fields_of_view(masks: Sequence[_File], reading: Reading) -> list[_File]:
-    """The retina benchmarks' `mask` folders hold the camera's disc, not what is to be found."""
+    """The masks, without the retina benchmarks' `mask` folders, which hold the camera's disc."""
     observed = any(_FIRST_OBSERVER.search(mask.name) for mask in masks)
     discs = {
         mask
@@ -215,7 +260,7 @@ _PLACES: list[Callable[[_File], object]] = [
 
 
 def _pair_all(images: Sequence[_File], masks: Sequence[_File]) -> dict[_File, list[_File]]:
-    """Folders such as `masks` and `labels` each have their say, so that rivals come to light."""
+    """Pairs images with each kind of mask folder in turn, so that rival masks come to light."""
     kinds = defaultdict(list)
     for mask in masks:
         words = (word for folder in mask.folders for word in words_of(folder))
@@ -228,7 +273,7 @@ def _pair_all(images: Sequence[_File], masks: Sequence[_File]) -> dict[_File, li
 
 
 def _pair(images: Sequence[_File], masks: Sequence[_File]) -> dict[_File, list[_File]]:
-    """By the one convention that pairs the most, so that no stray file finds a partner."""
+    """Pairs images and masks by the one convention that pairs the most, so that strays stay out."""
     best: dict[_File, list[_File]] = {}
     # Masks of one split never belong to the images of another.
     places = _PLACES[:-1] if any(mask.split for mask in masks) else _PLACES
@@ -263,49 +308,3 @@ def _choose(image: _File, masks: Sequence[_File]) -> str | None:
         )
         raise error_at("several_masks", cause, image.name)
     return names[0] if names else None
-
-
-def read_mask_folder(name: str, reading: Reading, read_file: Reader) -> Iterator[Record | Problem]:
-    """`read_file` reads a COCO file that the folder holds."""
-    tree = read_tree(name, reading)
-    if reading.options.format == "folder" or reading.options.masks:
-        return read_pairs(tree, reading)
-    if cityscapes.is_driving_set(tree):
-        return cityscapes.read_driving_set(tree, reading)
-    if collections := voc.collections_in(tree):
-        return voc.read_collection(_the_one(collections, name), reading)
-    files = _coco_files(tree, reading)
-    # Unlabelled images need such files only to tell their splits apart.
-    if len(files) > (not reading.labelled) and not has_mask_files(tree, reading):
-        splits = reading.take_splits(set(files.values()), name)
-        chosen = [file for file, split in files.items() if split in splits]
-        return read_file(_the_one(chosen, name), reading)
-    return read_pairs(tree, reading)
-
-
-def _coco_files(tree: Tree, reading: Reading) -> dict[str, str | None]:
-    """With their splits."""
-    names = [
-        name
-        for name in tree.documents
-        if name.endswith(".json") and not posixpath.basename(name).startswith(_COCO_WITHOUT_MASKS)
-    ]
-    if reading.labelled:
-        names = [n for n in names if _COCO_WITHOUT_LABELS not in posixpath.basename(n)] or names
-    return {
-        name: _split_of(name.removeprefix(tree.name))
-        for name in (names if len(names) <= _MAX_COCO_FILES else ())
-        if coco.is_coco(name, reading.area)
-    }
-
-
-def _split_of(name: str) -> str | None:
-    words = [word.rstrip("0123456789") for word in words_of(name.replace("/", " "))]
-    return next(filter(None, map(known_split, reversed(words))), None)
-
-
-def _the_one(names: list[str], folder: str) -> str:
-    if len(names) > 1:
-        cause = f"It has {quoted(names)}. Give the path of the one to use."
-        raise error_at("ambiguous_manifest", cause, folder)
-    return names[0]

@@ -42,7 +42,7 @@ def read_image_set(name: str, reading: Reading) -> Iterator[Record | Problem]:
 
 
 def read_collection(top: str, reading: Reading) -> Iterator[Record | Problem]:
-    """Without sets, every image that has a mask."""
+    """Reads a VOC folder's chosen image sets or, if it has none, every image that has a mask."""
     folder = joined(top, _SETS)
     files = read_tree(folder, reading).documents if reading.area.find(folder) else []
     stems = {name: posixpath.basename(name).removesuffix(".txt").lower() for name in files}
