@@ -26,13 +26,13 @@ log = logging.getLogger(__name__)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """Does not wait for the GPU, so the next batch is gathered while it works."""
+    """Copies without waiting for the GPU, so that the next batch is gathered while it works."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def best_device(choice: DeviceChoice = "auto") -> torch.device:
-    """The GPU if it can run a kernel, or else the CPU. A GPU that cannot is logged, once."""
+    """Returns the GPU if it can run a kernel, or else the CPU. An unusable GPU is logged once."""
     # Unlike `is_available`, `device_count` also counts GPUs whose driver is too old.
     if choice == "cpu" or not (
         choice == "cuda" or torch.cuda.device_count() or torch.cuda.is_available()
@@ -62,7 +62,7 @@ def _warn_of_unusable_gpu(cause: str) -> None:
 
 
 def exhausted_memory(error: Exception) -> Literal["GPU memory", "memory"] | None:
-    """Which memory ran out, or None if the error is about something else."""
+    """Says which memory ran out, or None if the error is about something else."""
     message = str(error) if isinstance(error, RuntimeError) else ""
     if isinstance(error, MemoryError) or _OUT_OF_HOST_MEMORY.search(message):
         return "memory"
@@ -91,7 +91,7 @@ def use_threads(threads: int | None) -> int:
 
 @cache
 def gains_from_bf16(device: torch.device) -> bool:
-    """Only native support counts: emulated bf16 is several times slower than fp32."""
+    """Says whether the device has native bf16. Emulated, it is several times slower than fp32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities = torch.cpu.get_capabilities()
@@ -99,7 +99,7 @@ def gains_from_bf16(device: torch.device) -> bool:
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """A graph is traced in fp32: its runtime chooses the precision."""
+    """Autocasts to bf16 where that is faster, except in a trace, whose runtime chooses."""
     enabled = gains_from_bf16(device) and not torch.onnx.is_in_onnx_export()
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
@@ -111,6 +111,6 @@ def place(module: M, device: torch.device) -> M:
 
 
 def inference_chunk(device: torch.device, image_size: int) -> int:
-    """Images per forward pass. A CPU is fastest while the activations fit its cache."""
+    """Returns the images per forward pass. A CPU is fastest while activations fit its cache."""
     at_224 = 64 if device.type == "cuda" else 8
     return max(1, at_224 * 224**2 // image_size**2)

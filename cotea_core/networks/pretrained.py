@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def require_on_hub(name: str, field: str) -> None:
-    """Operators open their firewall to one host, and a job must not make a worker call others."""
+    """Refuses weights from elsewhere, since operators open their firewall to this one host."""
     if (config := timm.get_pretrained_cfg(name)) and not config.hf_hub_id:
         message = f"The weights of {name} are not on Hugging Face, the only host that cotea calls."
         raise invalid_field(field, f"{message} Choose another backbone.")
@@ -37,7 +37,7 @@ def licence_of(name: str) -> str:
 
 
 def licence_warnings(names: Iterable[str]) -> Iterator[str]:
-    """One for each backbone whose weights are not known to be free for any use."""
+    """Yields a warning for each backbone whose weights are not known to be free for any use."""
     for name in dict.fromkeys(names):
         licence = licence_of(name)
         if licence not in _PERMISSIVE_LICENCES:
@@ -48,8 +48,8 @@ def licence_warnings(names: Iterable[str]) -> Iterator[str]:
             )
 
 
-def download_patiently(name: str, load: Callable[[], T]) -> T:
-    """Calls `load`, again after a passing fault. Raises `weights_unavailable` with the remedy."""
+def download_with_retries(name: str, load: Callable[[], T]) -> T:
+    """Calls `load`, again after a transient fault. Raises `weights_unavailable` with the remedy."""
     pauses = iter(_PAUSES_SECONDS)
     while True:
         try:
@@ -58,16 +58,16 @@ def download_patiently(name: str, load: Callable[[], T]) -> T:
             is_disk_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             if is_disk_full or exhausted_memory(error):
                 raise
-            cause, may_pass = _diagnose(error)
+            cause, transient = _diagnose(error)
             message = f"The pretrained weights of {name} could not be loaded: {cause}"
-            if not may_pass or (pause := next(pauses, None)) is None:
+            if not transient or (pause := next(pauses, None)) is None:
                 raise CoteaError("weights_unavailable", message) from error
         log.warning("%s Trying again in %d seconds.", message, pause)
         time.sleep(pause)
 
 
 def _diagnose(error: BaseException) -> tuple[str, bool]:
-    """The cause with its remedy, and whether it may pass. The Hub's client wraps the real error."""
+    """Returns a failed download's cause with its remedy, and whether a retry may help."""
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status in (401, 403):
         return (
@@ -106,4 +106,4 @@ def create_backbone(
     if size and config and config.fixed_input_size:
         options["img_size"] = size
     create = partial(timm.create_model, name, pretrained=pretrained, num_classes=0, **options)
-    return download_patiently(name, create) if pretrained else create()
+    return download_with_retries(name, create) if pretrained else create()

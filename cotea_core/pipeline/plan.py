@@ -71,7 +71,7 @@ def make_plan(
         # The paper's epoch is a pass over the source.
         images = source_images if spec.preset == "paper" else max(source_images, target_images)
         steps = preset.steps_for(images, training.batch_size or preset.recipe.batch_size)
-        share = preset.warm_share if warm and role == "student" else 1
+        share = preset.warm_start_share if warm and role == "student" else 1
         changes = {
             "steps": round(steps * share),
             "learning_rate": preset.recipe.learning_rate * share,

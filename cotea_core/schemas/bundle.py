@@ -31,11 +31,11 @@ class Grid(BaseModel, frozen=True):
     rows: int
     columns: int
     cell: int
-    """A cell's side in pixels. It is even."""
+    """A cell's side in pixels is even."""
 
     @classmethod
     def over(cls, size: tuple[int, int], cell: int | None = None) -> Self:
-        """The nearest grid to `size`. By default, cells grow with it and their number does not."""
+        """Returns the nearest grid to `size`. By default, larger images get larger cells."""
         cell = cell or max(_LEAST_CELL, 2 * round(math.sqrt(math.prod(size) / _CELLS) / 2))
         rows, columns = (max(_LEAST_CELLS_A_SIDE, round(side / cell)) for side in size)
         return cls(rows=rows, columns=columns, cell=cell)
@@ -46,16 +46,18 @@ class Grid(BaseModel, frozen=True):
 
 
 class Architecture(BaseModel, frozen=True):
+    """All that is needed to build a network again, without its weights."""
+
     backbone: str
     image_size: int
-    """The longer side of `input_size`."""
+    """This is the longer side of `input_size`."""
     trainable_blocks: TrainableBlocks
-    """0 cuts above the backbone, "all" at the pixels."""
+    """With 0 the whole backbone is frozen, and with "all" none of it is."""
     width: int
-    """Of the backbone's features."""
+    """The backbone gives this many features."""
     neck: NeckName
     grid: Grid | None = None
-    """None in a classifier."""
+    """A classifier has no grid."""
 
     @property
     def cut_at_pixels(self) -> bool:
@@ -63,7 +65,7 @@ class Architecture(BaseModel, frozen=True):
 
     @property
     def input_size(self) -> tuple[int, int]:
-        """The height and width that every image is squashed to."""
+        """Every image is resized to this height and width."""
         return self.grid.size if self.grid else (self.image_size, self.image_size)
 
 
@@ -111,13 +113,13 @@ class BundleInfo(_Versioned, frozen=True):
     classes: list[str]
     coding: Coding = Coding()
     architecture: Architecture
-    """Also fixes the preprocessing; the normalisation's constants are among the weights."""
+    """The architecture fixes the preprocessing too. The normalisation is among the weights."""
     value_ranges: ValueRanges | None = None
-    """None in formats 1 and 2, whose models scale each deep image by its extreme samples."""
+    """Format 2 has no ranges: its models scale each deep image by its extreme samples."""
     weights_sha256: str
     served: Served = Served()
     provenance: dict[str, Any]
-    """The settings, versions and data hashes that made it, and how it scored."""
+    """This records the settings, versions and data hashes that made the model, and its scores."""
 
     @property
     def backbone(self) -> str:

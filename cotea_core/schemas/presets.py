@@ -1,4 +1,4 @@
-"""What each preset means: where the network is cut, and how its top is trained. No torch."""
+"""What each preset means: which layers are frozen, and how the others are trained."""
 
 import math
 from typing import Literal, get_args
@@ -23,33 +23,34 @@ class Recipe(BaseModel, frozen=True):
     weight_decay: float
     decay: Literal["cosine", "steps", "poly"]
     backbone_rate: float = 1.0
-    """The backbone's learning rate, as a share of the new layers'."""
+    """This multiplies the learning rate of the backbone, and not that of the new layers."""
     head_first: float = 0.0
-    """The share of the run for which the backbone is held still."""
+    """The backbone stays frozen for this share of the run, while the new layers warm up."""
     flip: bool = False
     zoom: bool = False
+    """Images are augmented with random resized crops."""
     crop: int | None = None
-    """The side, in cells, of the windows that a segmenter learns from. None is the whole image."""
+    """A segmenter learns from crops of this many cells a side, or from whole images if None."""
     overlap_weight: float = 0.0
-    """Of the loss on each class's IoU, beside cross-entropy."""
+    """This weighs the soft IoU loss, which is added to cross-entropy."""
 
 
 class Preset(BaseModel, frozen=True):
     backbone: str
     image_size: int = 224
-    """In segmentation, the most that the longer side may be."""
+    """In segmentation, this is the most that the longer side may be."""
     trainable_blocks: TrainableBlocks
     neck: NeckName
     recipe: Recipe
-    """Its `steps` are the least; larger data gets `epochs` passes."""
+    """The recipe's `steps` are a minimum. Larger data gets `epochs` passes."""
     epochs: int
     student_changes: dict[str, float] = {}
-    """Where the student's recipe differs from the teachers'."""
+    """The student's recipe differs from the teachers' in these fields."""
     live_teachers: bool = False
     """Teachers see the student's augmented images. Otherwise their outputs are computed once."""
     student_starts_from_teacher: bool = False
-    warm_share: float = 1.0
-    """Of its steps and its learning rate, that a student needs which starts from a teacher."""
+    warm_start_share: float = 1.0
+    """A student that starts from a teacher gets this share of the steps and learning rate."""
 
     def steps_for(self, images: int, batch_size: int) -> int:
         return max(self.recipe.steps, self.epochs * math.ceil(images / batch_size))
@@ -128,7 +129,7 @@ _SEGMENTATION: dict[PresetName, Preset] = {
         recipe=_DECODER_RECIPE,
         epochs=10,
         student_starts_from_teacher=True,
-        warm_share=0.4,
+        warm_start_share=0.4,
     ),
     "finetune": Preset(
         backbone=_DINO_V2_SMALL,

@@ -18,27 +18,27 @@ from cotea_core.schemas.bundle import Architecture
 DomainName = Literal["source", "target"]
 
 _FEATURE_CHUNK = 4096
-_LEAST_PER_CLASS = 10
-LEAST_EXTENT = 0.6
+_MIN_PER_CLASS = 10
+MIN_CROP_SCALE = 0.6
 
 
 @dataclass(frozen=True)
 class Samples:
     domain: DomainName
     index: Tensor
-    """Rows of the domain's training split."""
+    """These are the samples' rows in the domain's training split."""
     inputs: Tensor
-    """Values at the cut: pixels (N×H×W×3, 0 to 255), tokens or features."""
+    """The frozen layers give pixels (N×H×W×3, 0 to 255), tokens or features."""
 
     def take(self, table: Any) -> Tensor:
-        """What belongs to these samples, from an `Inputs.table` of the whole split."""
+        """Selects these samples' values from an `Inputs.table` of the whole split."""
         rows: Tensor = table[self.index]
         return rows
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """A split's values at the cut, read from disk as they are needed."""
+    """What the frozen layers gave for a split, read from disk as it is needed."""
 
     rows: np.ndarray
     architecture: Architecture
@@ -48,19 +48,19 @@ class Inputs:
     progress: Progress = UNWATCHED
     """It is polled throughout a pass over all rows, and may stop the pass."""
     batch_size: int | None = None
-    """Of a training step."""
+    """A training step takes this many images of the split."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def fitting(self, images: int) -> int:
-        """On a GPU, no more images than a step holds, so that a lower batch size always helps."""
+    def chunk_limit(self, images: int) -> int:
+        """Caps `images` on a GPU at what a step holds, so that a lower batch size always helps."""
         if self.device.type == "cuda" and self.batch_size:
             return min(images, 2 * self.batch_size)
         return images
 
     def table(self, values: Any) -> Any:
-        """A value for each row, such as its label, ready for `Samples.take`."""
+        """Readies a value for each row, such as its label, for `Samples.take`."""
         return torch.tensor(values, device=self.device)
 
     def draw(self, domain: DomainName, index: np.ndarray, rng: np.random.Generator) -> Samples:
@@ -69,18 +69,19 @@ class Inputs:
     def augmented(self, index: np.ndarray, rng: np.random.Generator) -> Tensor:
         inputs = to_device(self.rows[index], self.device)
         if self.architecture.cut_at_pixels:
-            inputs = (_zoom if self.zoom else _crop)(inputs, self.architecture.image_size, rng)
+            crop = _random_resized_crop if self.zoom else _random_crop
+            inputs = crop(inputs, self.architecture.image_size, rng)
             if self.flip:
                 mirrored = to_device(rng.random((len(inputs), 1, 1, 1)) < 0.5, self.device)
                 inputs = torch.where(mirrored, inputs.flip(2), inputs)
         return inputs.float()
 
     def plain(self, index: np.ndarray | None = None) -> Iterator[Tensor]:
-        """All rows or those of `index`, in order and in chunks, as they would be at inference."""
+        """Yields all rows or those of `index`, in order and in chunks, as inference sees them."""
         index = np.arange(len(self)) if index is None else index
         side = self.architecture.image_size
         frozen = self.architecture.trainable_blocks == 0
-        chunk = _FEATURE_CHUNK if frozen else self.fitting(inference_chunk(self.device, side))
+        chunk = _FEATURE_CHUNK if frozen else self.chunk_limit(inference_chunk(self.device, side))
         for start in range(0, len(index), chunk):
             self.progress.poll()
             inputs = to_device(self.rows[index[start : start + chunk]], self.device).float()
@@ -91,16 +92,16 @@ class Inputs:
             yield inputs
 
 
-def _crop(pixels: Tensor, side: int, rng: np.random.Generator) -> Tensor:
+def _random_crop(pixels: Tensor, side: int, rng: np.random.Generator) -> Tensor:
     corners = rng.integers(pixels.shape[1] - side + 1, size=(len(pixels), 2))
     return torch.stack(
         [image[y : y + side, x : x + side] for image, (y, x) in zip(pixels, corners, strict=True)]
     )
 
 
-def _zoom(pixels: Tensor, side: int, rng: np.random.Generator) -> Tensor:
-    """A part of each image, of random width, height and place, stretched to `side`."""
-    extents = rng.uniform(LEAST_EXTENT, 1, size=(len(pixels), 2, 1))
+def _random_resized_crop(pixels: Tensor, side: int, rng: np.random.Generator) -> Tensor:
+    """Stretches a part of each image, of random width, height and place, to `side`."""
+    extents = rng.uniform(MIN_CROP_SCALE, 1, size=(len(pixels), 2, 1))
     centres = rng.uniform(extents - 1, 1 - extents)
     maps = np.concatenate([extents * np.eye(2), centres], 2, dtype=np.float32)
     grid = F.affine_grid(to_device(maps, pixels.device), [len(pixels), 3, side, side], False)
@@ -115,7 +116,7 @@ class TrainingData:
 
     source: Inputs
     source_labels: Any
-    """A table: a tensor of classes, or a sequence of masks."""
+    """The labels are an `Inputs.table`: a tensor of classes, or a sequence of masks."""
     target: Inputs
 
     def reporting_to(self, progress: Progress) -> "TrainingData":
@@ -123,11 +124,11 @@ class TrainingData:
         return TrainingData(source, self.source_labels, target)
 
     def source_sample(self, size: int) -> np.ndarray:
-        """About `size` rows of the source, with every class among them however rare it is."""
+        """Picks about `size` rows of the source, with every class among them however rare."""
         labels = self.source_labels.cpu().numpy()
         by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         share = size / len(labels)
-        kept = [rows[: max(_LEAST_PER_CLASS, math.ceil(share * len(rows)))] for rows in by_class]
+        kept = [rows[: max(_MIN_PER_CLASS, math.ceil(share * len(rows)))] for rows in by_class]
         return np.sort(np.concatenate(kept))
 
 

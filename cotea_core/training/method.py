@@ -16,10 +16,10 @@ from cotea_core.schemas.splits import SplitName
 from cotea_core.training.batches import Batch, Inputs, Samples, TrainingData
 
 Losses = dict[str, Tensor]
-"""Named terms, already weighted. Their sum is minimised."""
+"""Losses are named terms, already weighted, whose sum is minimised."""
 
 Teacher = Callable[[Samples], Tensor]
-"""Gives probabilities. It is a function, so that `train()` and checkpoints cannot reach it."""
+"""A teacher gives probabilities. As a function, it is out of reach of `train()` and checkpoints."""
 
 
 class TrainingTask(Protocol):
@@ -53,6 +53,8 @@ class TrainingTask(Protocol):
 
 @dataclass(frozen=True)
 class Clock:
+    """The current training step, and how far it is through the run."""
+
     step: int
     steps: int
     epoch_steps: int
@@ -68,12 +70,14 @@ class Clock:
 
 @dataclass(frozen=True)
 class Setup:
+    """What a method is built from."""
+
     task: TrainingTask
     classes: int
     architecture: Architecture
     data: TrainingData
     pretrained: bool = True
-    """False when stored weights are about to be loaded."""
+    """This is False when stored weights are about to be loaded."""
 
     def new_network(self, *, bottleneck: bool = False) -> Network:
         """Builds the trainable layers. `bottleneck` asks for the neck of most UDA papers."""
@@ -92,20 +96,20 @@ class Method(nn.Module):
     """A way to train `network`. All its state is parameters and buffers, so that it resumes."""
 
     warm_start: ClassVar[type["Method"] | None] = None
-    """A method that is trained first and handed to `start_from`. It takes the same parameters."""
+    """This method is trained first, with the same parameters, and handed to `start_from`."""
 
     network: nn.Module
-    """What is scored, and teaches or is served. It maps inputs to an `Output`."""
+    """This module is scored, and teaches or is served. It maps inputs to an `Output`."""
 
     adversary: nn.Module
-    """A discriminator that its paper trains with Adam, however the network is. Few have one."""
+    """A few methods have a discriminator that is trained with Adam, whatever the recipe says."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.task = setup.task
 
     def compilable(self) -> nn.Module | None:
-        """A heavy part that each step calls once, in one shape, and differentiates once."""
+        """Returns a heavy part that each step calls once, in one shape, and differentiates once."""
         return None
 
     def start_from(self, trained: "Method") -> None:

@@ -36,7 +36,7 @@ class Optimiser:
             self.parts.append(torch.optim.Adam([group], betas=(0.9, 0.99), fused=True))
 
     def begin_step(self, progress: float) -> None:
-        self.forget_gradients()
+        self.zero_grad()
         for part in self.parts:
             for group in part.param_groups:
                 group["lr"] = group["rate"] * decay(self._recipe, progress)
@@ -48,12 +48,13 @@ class Optimiser:
         for part in self.parts:
             part.step()
 
-    def forget_gradients(self) -> None:
+    def zero_grad(self) -> None:
         for part in self.parts:
             part.zero_grad()
 
 
 def decay(recipe: Recipe, progress: float) -> float:
+    """Returns the learning rate's multiplier at this share of the run."""
     if recipe.decay == "cosine":
         return (1 + math.cos(math.pi * progress)) / 2
     if recipe.decay == "poly":

@@ -1,4 +1,4 @@
-"""A network's outputs over a whole split."""
+"""Passes over a whole split: to predict, or to set BatchNorm's statistics."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,7 +37,7 @@ def scan_chunks(
     progress: Progress | None = None,
     index: np.ndarray | None = None,
 ) -> Iterator[Tensor]:
-    """`function` of all rows or those of `index`, unaugmented. Call it while `evaluating`."""
+    """Applies `function` to all rows or those of `index`, unaugmented. Call it in `evaluating`."""
     done = 0
     for chunk in inputs.plain(index):
         yield function(chunk)
@@ -56,17 +56,17 @@ def scan(
 
 
 def adabn(inputs: Inputs, network: N) -> N:
-    """A copy of `network` in eval mode, whose BatchNorm layers are set for `inputs`."""
+    """Returns a copy of `network` in eval mode, with the BatchNorm statistics of `inputs`."""
     rng, copy = np.random.default_rng(0), deepcopy(network)
     batches = rng.integers(
-        len(inputs), size=(_STATISTICS_BATCHES, inputs.fitting(_STATISTICS_IMAGES))
+        len(inputs), size=(_STATISTICS_BATCHES, inputs.chunk_limit(_STATISTICS_IMAGES))
     )
     update_bn((inputs.augmented(index, rng) for index in batches), copy)
     return copy.eval()
 
 
 def recompute_batch_norm(body: nn.Module, data: TrainingData) -> None:
-    """Sets BatchNorm for both domains as they are served. Windows are largely padded border."""
+    """Sets BatchNorm from both domains' whole images, since crops are largely padded border."""
     rng = np.random.default_rng(0)
     source, target = (
         each.plain(np.resize(rng.permutation(len(each)), _WHOLE_PAIRS))

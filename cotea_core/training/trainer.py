@@ -22,10 +22,10 @@ from cotea_core.training.optimiser import Optimiser
 from cotea_core.training.predict import evaluating
 
 # Compiling takes a minute or two. On a CPU, where convolutions are nearly all, it gained nothing.
-_LEAST_STEPS = 2000
+_MIN_COMPILED_STEPS = 2000
 
 Curve = list[dict[str, float]]
-"""Points with `step` and the mean of each loss term since the point before."""
+"""Each point has `step` and the mean of each loss term since the point before."""
 
 M = TypeVar("M", bound=Method)
 
@@ -36,8 +36,8 @@ _MAX_UNCHECKED_STEPS = 100
 
 @contextmanager
 def compiled(module: nn.Module | None, steps: int, device: torch.device) -> Iterator[None]:
-    """For these steps alone: scoring's other batch sizes would each be compiled again."""
-    if module is None or steps < _LEAST_STEPS or device.type != "cuda":
+    """Compiles `module` for training alone, since each of scoring's batch sizes would recompile."""
+    if module is None or steps < _MIN_COMPILED_STEPS or device.type != "cuda":
         yield
         return
     vars(module)["forward"] = torch.compile(module.forward, dynamic=False)
@@ -126,11 +126,11 @@ class Trainer:
                 progress.report(done / steps, log.latest)
 
         self.curves[name] = log.curve
-        optimiser.forget_gradients()
+        optimiser.zero_grad()
         return method.eval()
 
     def _epoch_steps(self, data: TrainingData) -> int:
-        """A pass over the larger domain, or less in a run too short for several."""
+        """An epoch is a pass over the larger domain, or less in a run too short for several."""
         one_pass = max(len(data.source), len(data.target)) / self.recipe.batch_size
         return math.ceil(min(one_pass, self.recipe.steps / _MIN_EPOCHS))
 

@@ -1,4 +1,4 @@
-"""Training on parts of images, for segmentation."""
+"""Random crops of images, and the matching crops of their masks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,67 +11,65 @@ from torch import Tensor
 
 from cotea_core.data.images.load import Size
 from cotea_core.networks.device import to_device
-from cotea_core.training.batches import LEAST_EXTENT, DomainName, Inputs, Samples
+from cotea_core.training.batches import MIN_CROP_SCALE, DomainName, Inputs, Samples
 
 
 @dataclass(frozen=True)
 class WindowSamples(Samples):
     rows: np.ndarray
-    """`index`, on the host."""
+    """This is a copy of `index` on the host."""
     ys: np.ndarray
     xs: np.ndarray
-    """N×W: where each window's pixels lie across the whole image, from 0 to 1."""
+    """`ys` and `xs` say where each crop's pixels lie in the whole image, from 0 to 1."""
 
     def take(self, table: Sequence[np.ndarray]) -> Tensor:
-        """The same windows of maps of any size, such as masks, by nearest neighbour."""
-        windows = []
+        """Takes the same crops from maps of any size, such as masks, by nearest neighbour."""
+        crops = []
         for row, ys, xs in zip(self.rows, self.ys, self.xs, strict=True):
             plane = table[row]
             height, width = plane.shape[:2]
-            windows.append(plane[(ys * height).astype(int)].take((xs * width).astype(int), 1))
-        return to_device(np.stack(windows), self.inputs.device)
+            crops.append(plane[(ys * height).astype(int)].take((xs * width).astype(int), 1))
+        return to_device(np.stack(crops), self.inputs.device)
 
 
 @dataclass(frozen=True)
 class WindowInputs(Inputs):
     crop: int | None = None
-    """A window's side, in cells. None takes whole images."""
+    """A crop has this many cells a side. None takes whole images."""
 
     def table(self, values: Any) -> Any:
-        return values  # Too large for the device: each step reads only its windows.
+        return values  # Too large for the device: each step reads only its crops.
 
     def draw(self, domain: DomainName, index: np.ndarray, rng: np.random.Generator) -> Samples:
         grid, at_pixels = self.architecture.grid, self.architecture.cut_at_pixels
         assert grid
         cells = np.minimum((grid.rows, grid.columns), self.crop or max(grid.rows, grid.columns))
         size, whole = cells * grid.cell, np.array(self.rows.shape[1:3])
-        windows, ys, xs = [], [], []
+        crops, ys, xs = [], [], []
         for row in index:
             extent = size if at_pixels else cells
             if at_pixels and self.zoom:
-                extent = np.minimum(extent * rng.uniform(LEAST_EXTENT, 1 / LEAST_EXTENT), whole)
+                extent = np.minimum(extent * rng.uniform(MIN_CROP_SCALE, 1 / MIN_CROP_SCALE), whole)
                 extent = extent.astype(int)
-            # Windows that would overhang are pushed in, so that the borders are seen often enough.
+            # Crops that would overhang are pushed in, so that the borders are seen often enough.
             corner = (rng.integers(whole) - extent // 2).clip(0, whole - extent)
             (top, left), (bottom, right) = corner, corner + extent
-            window = to_device(
-                np.array(self.rows[row, top:bottom, left:right]), self.device
-            ).float()
+            crop = to_device(np.array(self.rows[row, top:bottom, left:right]), self.device).float()
             down, across = (
                 (corner[axis] + (np.arange(size[axis]) + 0.5) * extent[axis] / size[axis])
                 / whole[axis]
                 for axis in (0, 1)
             )
             if at_pixels:
-                window = _scaled(window, (int(size[0]), int(size[1])))
+                crop = _resized(crop, (int(size[0]), int(size[1])))
                 if self.flip and rng.random() < 0.5:
-                    window, across = window.flip(1), across[::-1]
-            windows.append(window)
+                    crop, across = crop.flip(1), across[::-1]
+            crops.append(crop)
             ys.append(down)
             xs.append(across)
         on_device = to_device(index, self.device)
         return WindowSamples(
-            domain, on_device, torch.stack(windows), index, np.stack(ys), np.stack(xs)
+            domain, on_device, torch.stack(crops), index, np.stack(ys), np.stack(xs)
         )
 
     def plain(self, index: np.ndarray | None = None) -> Iterator[Tensor]:
@@ -80,7 +78,7 @@ class WindowInputs(Inputs):
             yield to_device(self.rows[[row]], self.device).float()
 
 
-def _scaled(pixels: Tensor, size: Size) -> Tensor:
+def _resized(pixels: Tensor, size: Size) -> Tensor:
     if pixels.shape[:2] == size:
         return pixels
     planes = F.interpolate(pixels.permute(2, 0, 1)[None], size, mode="bilinear", antialias=True)

@@ -1,4 +1,4 @@
-"""From a backbone's features to logits for every pixel."""
+"""Decoders, which turn a backbone's feature map into logits for every pixel."""
 
 import torch
 import torch.nn.functional as F
@@ -10,13 +10,14 @@ _DETAIL_WIDTH = 32
 
 
 def pack_cells(features: list[Tensor], pixels: Tensor) -> Tensor:
+    """Joins each cell's features and pixels in one vector, so that a crop takes both."""
     _, rows, columns, _ = features[0].shape
     by_cell = pixels.unflatten(2, (columns, -1)).unflatten(1, (rows, -1)).transpose(2, 3)
     return torch.cat([*features, by_cell.flatten(3).to(features[0].dtype)], 3)
 
 
 def unpack_cells(cells: Tensor, cell: int) -> tuple[Tensor, Tensor]:
-    """The features, and the pixels as N×H×W×3."""
+    """Undoes `pack_cells`: returns the features, and the pixels as N×H×W×3."""
     features, by_cell = cells[..., : -3 * cell**2], cells[..., -3 * cell**2 :]
     return features, by_cell.unflatten(3, (cell, cell, 3)).transpose(2, 3).flatten(3, 4).flatten(
         1, 2
@@ -31,7 +32,7 @@ class Aspp(nn.Module):
         self.cell = cell
         branches = [nn.Conv2d(width, classes, 3, padding=r, dilation=r) for r in _ASPP_RATES]
         for branch in branches:
-            # Taps that reach beyond the training windows never learn, and must add no noise later.
+            # Taps that reach beyond the training crops never learn, and must add no noise later.
             nn.init.zeros_(branch.weight)
             nn.init.normal_(branch.weight[:, :, 1, 1], std=0.01)
         self.branches = nn.ModuleList(branches)
@@ -45,7 +46,7 @@ class Aspp(nn.Module):
 
 
 def local_contrast(pixels: Tensor, cell: int) -> Tensor:
-    """N×3×H×W: how each pixel differs from its surroundings, in units of their own variation.
+    """Returns, as N×3×H×W, how each pixel differs from its surroundings, in their own units.
 
     It keeps edges and thin lines, and drops the exposure and tint in which domains differ most.
     """
@@ -61,7 +62,7 @@ def local_contrast(pixels: Tensor, cell: int) -> Tensor:
 
 
 class LightDecoder(nn.Module):
-    """The cells say what is where, roughly. The pixels say where exactly it ends.
+    """A decoder that takes coarse classes from the features, and exact outlines from the pixels.
 
     The pixels are worked on in blocks of 2×2, which loses none and is a quarter of the work.
     """
@@ -93,7 +94,7 @@ class LightDecoder(nn.Module):
         self.classify = nn.Conv2d(_DETAIL_WIDTH, 4 * classes, 1)
 
     def standardise_for(self, cells: Tensor) -> None:
-        """Once, on the source. Each domain's own would take a new class mix for a shift."""
+        """Fixes the source's statistics. A domain's own would take a new class mix for a shift."""
         spread, mean = torch.std_mean(unpack_cells(cells, self.cell)[0].flatten(0, 2), 0)
         self.mean.copy_(mean)
         self.scale.copy_(1 / (spread + spread.mean() / 10 + 1e-6))
