@@ -86,7 +86,7 @@ class Cotea(Eager):
 
     def predict(self, batch):
         outputs = zip(self.model.outputs(batch), batch, strict=True)
-        return [self.model.answer(output, image.size) for output, image in outputs]
+        return [self.model.prediction(output, image.size) for output, image in outputs]
 
     def encode_response(self, prediction):
         return prediction.model_dump()

@@ -12,12 +12,12 @@ from torch import nn
 from cotea_core.data.images.convert import MARKED_SHARE, NODATA, NODATA_FROM
 from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import load_layers
-from cotea_core.runtime.compiled_model import split_by_weight
 from cotea_core.runtime.onnx_trace import Untraceable, trace
 from cotea_core.schemas.bundle import read_bundle_info
 from cotea_core.schemas.data_summary import NO_RANGES, ValueRanges
+from cotea_core.tasks import TASKS
+from cotea_core.tasks.outputs import ONNX_RESIZE
 
-_PILLOWS_FILTER = 'mode = "linear", antialias = 1, exclude_outside = 1, axes = [2, 3]'
 # These do what `to_8_bits` does.
 _WITHOUT_NODATA = " ".join(
     f"is_{at} = Equal(image, nodata_{at}) not_{at} = Not(is_{at}) "
@@ -49,41 +49,22 @@ _BEFORE = f"""
     planes = Transpose <perm = [0, 3, 1, 2]> (batch)
     height = Shape <end = 1> (image)
     narrow_size = Concat <axis = 0> (height, input_width)
-    narrow = Resize <{_PILLOWS_FILTER}> (planes, , , narrow_size)
+    narrow = {ONNX_RESIZE} (planes, , , narrow_size)
     narrow_raised = Add(narrow, half)
     narrow_bytes = Floor(narrow_raised)
-    small = Resize <{_PILLOWS_FILTER}> (narrow_bytes, , , input_size)
+    small = {ONNX_RESIZE} (narrow_bytes, , , input_size)
     small_raised = Add(small, half)
     small_bytes = Floor(small_raised)
     network_input = Transpose <perm = [0, 2, 3, 1]> (small_bytes)
 """
-_OUTPUTS = {
-    "classification": "string[1] label, float[classes] probabilities",
-    "segmentation": "uint8[height, width] mask",
-}
-_AFTER = {
-    "classification": """
-        best = ArgMax <axis = 1, keepdims = 0> (network_output)
-        label = Gather(classes, best)
-        chances = Softmax <axis = 1> (network_output)
-        probabilities = Squeeze(chances, first)
-    """,
-    "segmentation": f"""
-        chances = Softmax <axis = 1> (network_output)
-        size = Shape <end = 2> (image)
-        scaled = Resize <{_PILLOWS_FILTER}> (chances, , , size)
-        best = ArgMax <axis = 1, keepdims = 0> (scaled)
-        indices = Squeeze(best, first)
-        mask = Cast <to = 2> (indices)
-    """,
-}
 
 
 def write_onnx(bundle: Path, file: Path) -> None:
-    """In fp32. It takes one upright image of any size: RGB bytes, or a deep model's raw values."""
+    """Writes an fp32 graph for one upright image of any size, in RGB bytes or raw deep values."""
     info = read_bundle_info(bundle)
     layers, size = load_layers(bundle, info), info.architecture.input_size
-    whole = nn.Sequential(layers.trunk, *split_by_weight(layers.top, info.architecture))
+    postprocessor = TASKS[info.task].postprocessor
+    whole = nn.Sequential(layers.trunk, *postprocessor.split_network(layers.top)[:2])
     try:
         model = onnx.load_from_string(trace(whole, torch.zeros(1, *size, 3)))
     except Untraceable as error:
@@ -93,10 +74,10 @@ def write_onnx(bundle: Path, file: Path) -> None:
 
     ranges = info.value_ranges or NO_RANGES
     inputs, reading = _reading(ranges)
-    signature = f"cotea ({inputs}) => ({_OUTPUTS[info.task]})"
+    signature = f"cotea ({inputs}) => ({postprocessor.onnx_outputs})"
     before, after = (
         parser.parse_graph(f"{signature} {{{nodes}}}")
-        for nodes in (reading + _BEFORE, _AFTER[info.task])
+        for nodes in (reading + _BEFORE, postprocessor.onnx_nodes)
     )
     constants: dict[str, np.ndarray] = {
         "first": np.array([0], np.int64),
@@ -123,7 +104,7 @@ def write_onnx(bundle: Path, file: Path) -> None:
 
 
 def _reading(ranges: ValueRanges) -> tuple[str, str]:
-    """The graph's inputs, and the nodes that turn them into RGB `values` from 0 to 255."""
+    """Gives the graph's inputs, and the nodes that turn them into RGB `values` from 0 to 255."""
     if ranges.main is None:
         return "uint8[height, width, 3] image", "values = Cast <to = 1> (image)"
     inputs = "float[height, width, channels] image"

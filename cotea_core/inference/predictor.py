@@ -1,21 +1,19 @@
 """Predictions from a bundle."""
 
-import base64
-import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-import PIL.Image
 import torch
 
-from cotea_core.data.images import draw
 from cotea_core.data.images.load import Decoded, Size, load_image
 from cotea_core.errors import CoteaError
-from cotea_core.inference.bundle import Bundle
+from cotea_core.inference.bundle import load_model
 from cotea_core.inference.validate import unpack_checked
 from cotea_core.networks.device import (
     DeviceChoice,
@@ -23,17 +21,26 @@ from cotea_core.networks.device import (
     explaining_out_of_memory,
     use_threads,
 )
-from cotea_core.schemas.bundle import INFO_FILE, Precision
-from cotea_core.schemas.predictions import MaskPrediction, Prediction
+from cotea_core.runtime.compiled_model import CompiledModel
+from cotea_core.schemas.bundle import INFO_FILE, BundleInfo, Precision, read_bundle_info
+from cotea_core.schemas.predictions import AnyPrediction
 from cotea_core.tasks import TASKS
 
 Image = bytes | Path | str
-Answer = Prediction | MaskPrediction
-Item = TypeVar("Item")
+ImageOrReader = Image | Callable[[], bytes]
+Result = TypeVar("Result")
 
 _explaining_out_of_memory = explaining_out_of_memory(
     "Predicting", "use a smaller model or another device"
 )
+
+
+class ImageOutput(NamedTuple):
+    """One image, with its upright size and the outputs that the model gave for it."""
+
+    stored: np.ndarray
+    size: Size
+    image: ImageOrReader
 
 
 class Predictor:
@@ -45,67 +52,88 @@ class Predictor:
     ) -> None:
         use_threads(threads)
         self.device = best_device(device)
-        self._bundle = _load(Path(bundle), self.device)
-        self.info = self._bundle.info
-        self.batch_size = self._bundle.batch_size
+        self.info, self._model = _load(Path(bundle), self.device)
+        self.batch_size, self._threads = self._model.batch_size, torch.get_num_threads()
+        self._postprocessor = TASKS[self.info.task].postprocessor
 
     @property
     def precision(self) -> Precision:
-        """On this machine."""
-        return self._bundle.runtime.precision
+        """The precision in which this machine runs the model."""
+        return self._model.runtime.precision
 
-    def predict(self, images: Iterable[Image], *, overlay: bool = False) -> list[Answer]:
-        """`overlay` adds each mask in colour over its image."""
+    def predict(self, images: Iterable[Image], *, overlay: bool = False) -> list[AnyPrediction]:
+        """Raises at an unreadable image. `overlay` adds each mask in colour over its image."""
+        predictions = []
+        for result in self.predict_each(images, overlay=overlay):
+            if isinstance(result, CoteaError):
+                raise result
+            predictions.append(result)
+        return predictions
+
+    def predict_each(
+        self, images: Iterable[Image], *, overlay: bool = False
+    ) -> Iterator[AnyPrediction | CoteaError]:
+        """Yields each image's prediction, in order, or the error that says why it has none."""
         if isinstance(images, Image):
             raise TypeError("predict takes a list of images. For one, write predict([image]).")
-        answers = []
-        for group in _groups(images, self.batch_size):
-            decoded = [self.decode(image) for image in group]
-            answers += [
-                self.answer(output, each.size, image if overlay else None)
-                for image, each, output in zip(group, decoded, self.outputs(decoded), strict=True)
-            ]
-        return answers
+        for each in self.outputs_each(images):
+            if isinstance(each, CoteaError):
+                yield each
+            else:
+                under = each.image if overlay else None
+                yield _or_error(partial(self.prediction, each.stored, each.size), under)
 
-    def decode(self, image: Image) -> Decoded:
-        return self._load_image(image, self.info.architecture.input_size)
+    def outputs_each(self, images: Iterable[ImageOrReader]) -> Iterator[ImageOutput | CoteaError]:
+        """Runs the model on one batch at a time, for `predict_each` and for scoring."""
+        remaining = iter(images)
+        with ThreadPoolExecutor(self._threads, "decode") as pool:
+            while batch := list(islice(remaining, self.batch_size)):
+                decoded = list(pool.map(partial(_or_error, self.decode), batch))
+                readable = [each for each in decoded if isinstance(each, Decoded)]
+                stored = iter(self.outputs(readable) if readable else ())
+                for image, each in zip(batch, decoded, strict=True):
+                    yield (
+                        ImageOutput(next(stored), each.size, image)
+                        if isinstance(each, Decoded)
+                        else each
+                    )
+
+    def decode(self, image: ImageOrReader, size: Size | None = None) -> Decoded:
+        """Reads an image at `size`, which by default is the network's."""
+        source = image() if callable(image) else Path(image) if isinstance(image, str) else image
+        return load_image(source, size or self.info.architecture.input_size, self.info.value_ranges)
 
     @_explaining_out_of_memory
     def outputs(self, images: Sequence[Decoded]) -> np.ndarray:
-        """What the task keeps of each image's logits."""
-        return self._bundle.outputs(np.stack([each.pixels for each in images]))
+        """Gives the stored outputs for one batch."""
+        return self._model.outputs(np.stack([each.pixels for each in images]))
 
-    def answer(self, output: np.ndarray, size: Size, under: Image | None = None) -> Answer:
-        """For an image of `size`. A mask is also laid over the image `under`, if there is one."""
-        answers = TASKS[self.info.task].postprocessor
-        answer = answers.decode(output, self.info.classes, size)
-        if under is not None and isinstance(answer, MaskPrediction):
-            mask = np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(answer.mask))))
-            answer.overlay = draw.png_text(draw.overlay(self._load_image(under, size).pixels, mask))
-        return answer
+    def prediction(
+        self, stored: np.ndarray, size: Size, under: ImageOrReader | None = None
+    ) -> AnyPrediction:
+        """Describes an image of `size`. A mask is also laid over `under`, if that is given."""
+        background = None if under is None else lambda: self.decode(under, size).pixels
+        return self._postprocessor.prediction(stored, self.info.classes, size, background)
 
     @_explaining_out_of_memory
     def warm_up(self) -> None:
         """Compiles now what the first calls would otherwise wait for."""
-        self._bundle.warm_up()
-
-    def _load_image(self, image: Image, size: Size) -> Decoded:
-        source = Path(image) if isinstance(image, str) else image
-        return load_image(source, size, self.info.value_ranges)
+        self._model.warm_up()
 
 
-def _load(bundle: Path, device: torch.device) -> Bundle:
+def _load(bundle: Path, device: torch.device) -> tuple[BundleInfo, CompiledModel]:
     if (bundle / INFO_FILE).is_file():
-        return Bundle(bundle, device)
+        return (info := read_bundle_info(bundle)), load_model(bundle, info, device)
     if not bundle.is_file():
         message = f"{bundle.name!r} is neither a bundle's zip nor a folder with {INFO_FILE}."
         raise CoteaError("invalid_bundle", message)
     with TemporaryDirectory() as folder:
         unpack_checked(bundle, Path(folder))
-        return Bundle(Path(folder), device)
+        return _load(Path(folder), device)
 
 
-def _groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while group := list(islice(remaining, size)):
-        yield group
+def _or_error(work: Callable[..., Result], image: ImageOrReader | None) -> Result | CoteaError:
+    try:
+        return work(image)
+    except CoteaError as error:
+        return error

@@ -12,8 +12,9 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 from cotea_core.errors import CoteaError
-from cotea_core.inference.bundle import Bundle, Layers, weights_digest
+from cotea_core.inference.bundle import Layers, load_model, weights_digest
 from cotea_core.inference.bundle_zip import extract_bundle, invalid_bundle
+from cotea_core.runtime.compiled_model import CompiledModel
 from cotea_core.schemas.bundle import (
     FINGERPRINTS_FILE,
     INFO_FILE,
@@ -34,7 +35,7 @@ def unpack_bundle(archive: Path, folder: Path) -> BundleInfo:
     try:
         info = unpack_checked(archive, folder)
         with _blaming_the_bundle("Its network does not run."):
-            _try_out(Bundle(folder, torch.device("cpu")))
+            _try_out(load_model(folder, info, torch.device("cpu")))
     except BaseException:
         for name in (INFO_FILE, SCALES_FILE, WEIGHTS_FILE, FINGERPRINTS_FILE):
             (folder / name).unlink(missing_ok=True)
@@ -63,12 +64,12 @@ def unpack_checked(archive: Path, folder: Path) -> BundleInfo:
     return info
 
 
-def _try_out(bundle: Bundle) -> None:
+def _try_out(model: CompiledModel) -> None:
     """With the warm-up, so that a model too large to serve fails here and not in a server."""
-    bundle.warm_up()
-    grey = np.full((1, *bundle.info.architecture.input_size, 3), 128, np.uint8)
+    model.warm_up()
+    grey = np.full((1, *model.architecture.input_size, 3), 128, np.uint8)
     with np.errstate(invalid="raise"):  # A segmenter's outputs are cast to bytes, which hide NaN.
-        if not np.isfinite(bundle.outputs(grey)).all():
+        if not np.isfinite(model.outputs(grey)).all():
             raise ValueError("Its outputs are not all finite.")
 
 

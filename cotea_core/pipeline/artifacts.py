@@ -215,7 +215,7 @@ class Stage:
             if split != "source_train" or teaches_from_outputs
         }
         parts = progress.split(*map(len, splits.values()))
-        keep = TASKS[self.spec.task].postprocessor.keep
+        keep = TASKS[self.spec.task].postprocessor.to_stored
         for (split, inputs), part in zip(splits.items(), parts, strict=True):
             with evaluating(network):
                 logits = scan_chunks(lambda chunk: network(chunk).logits, inputs, part)

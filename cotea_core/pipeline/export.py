@@ -7,13 +7,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from cotea_core.errors import CoteaError
-from cotea_core.inference.bundle import Layers, load_layers, write_bundle
+from cotea_core.inference.bundle import Layers, compile_in_fp32, load_layers, write_bundle
 from cotea_core.pipeline.artifacts import ModelFolder, Stage
 from cotea_core.pipeline.features import open_cache
-from cotea_core.pipeline.precision import Candidate, ImageChanged, choose_precision
+from cotea_core.pipeline.precision import ImageChanged, JobImages, choose_precision
 from cotea_core.progress import Progress
 from cotea_core.report.build import build_report
-from cotea_core.runtime.select import batch_size, exact_runtime
+from cotea_core.runtime.compiled_model import CompiledModel
 from cotea_core.schemas.bundle import FINGERPRINTS_FILE, read_bundle_info
 from cotea_core.schemas.splits import SplitName
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE
@@ -23,12 +23,13 @@ _TEST_SPLITS: tuple[SplitName, ...] = ("source_test", "target_test")
 
 def export(stage: Stage) -> None:
     architecture, layers = stage.prepared.plan.student.architecture, _student(stage)
-    gating, testing, reporting = stage.progress.split(2, 1, 2)
+    checking, testing, reporting = stage.progress.split(2, 1, 2)
     with TemporaryDirectory(dir=stage.output) as scratch:
         with open_cache(stage.context) as cache:
-            exact = Candidate(stage, layers, exact_runtime(architecture, stage.device), cache)
-            candidate, served, scales = choose_precision(exact, gating)
-            outputs, changed = _test_outputs(candidate, ModelFolder(Path(scratch)), testing)
+            images = JobImages(stage, cache)
+            fp32 = compile_in_fp32(layers, stage.prepared.task, architecture, stage.device)
+            model, served, scales = choose_precision(fp32, images, checking)
+            outputs, changed = _test_outputs(model, images, ModelFolder(Path(scratch)), testing)
         report = build_report(stage, outputs, progress=reporting)
     if changed:
         summary = (
@@ -75,36 +76,33 @@ def _student(stage: Stage) -> Layers:
 
 
 def _test_outputs(
-    served: Candidate, folder: ModelFolder, progress: Progress
+    model: CompiledModel, images: JobImages, folder: ModelFolder, progress: Progress
 ) -> tuple[dict[SplitName, np.ndarray], int]:
-    """The served model's outputs, and for how many changed files the trained one's stand in.
+    """Gives the served model's outputs, and for how many changed files the student's stand in.
 
     Masks are too large to hold, so they go through files.
     """
-    stage, changed = served.stage, 0
-    summary, step = (
-        stage.prepared.data.summary,
-        batch_size(stage.prepared.plan.student.architecture),
-    )
+    stage, changed = images.stage, 0
 
-    def answer(split: SplitName, rows: np.ndarray) -> np.ndarray:
+    def predict(split: SplitName, rows: range) -> np.ndarray:
         nonlocal changed
         try:
-            return served.answer(split, rows)
+            return images.outputs(model, split, rows)
         except ImageChanged:
             if len(rows) > 1:
-                return np.concatenate([answer(split, row) for row in rows[:, None]])
+                return np.concatenate([predict(split, range(row, row + 1)) for row in rows])
             changed += 1
-            return np.asarray(stage.model("student").outputs(split)[rows])
+            return np.asarray(stage.model("student").outputs(split)[list(rows)])
 
-    def batches(split: SplitName, images: int, part: Progress) -> Iterator[np.ndarray]:
-        for start in range(0, images, step):
-            part.advance(start / images)
-            yield answer(split, np.arange(start, min(start + step, images)))
+    def batches(split: SplitName, count: int, part: Progress) -> Iterator[np.ndarray]:
+        for start in range(0, count, model.batch_size):
+            part.advance(start / count)
+            yield predict(split, range(start, min(start + model.batch_size, count)))
 
+    summary = stage.prepared.data.summary
     counts = {name: summary.splits[name].images for name in _TEST_SPLITS if name in summary.splits}
-    for (split, images), part in zip(counts.items(), progress.split(*counts.values()), strict=True):
-        folder.write_outputs(split, images, batches(split, images, part))
+    for (split, count), part in zip(counts.items(), progress.split(*counts.values()), strict=True):
+        folder.write_outputs(split, count, batches(split, count, part))
     outputs = {split: folder.outputs(split) for split in counts}
     if not all(np.isfinite(rows[0]).all() for rows in outputs.values()):
         raise _diverged()

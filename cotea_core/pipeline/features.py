@@ -18,12 +18,12 @@ from torch import nn
 from cotea_core.data.dataset.feature_cache import Encoder, FeatureCache, cache_key
 from cotea_core.data.dataset.prepare import prepare_data
 from cotea_core.data.images.load import Size, load_image
-from cotea_core.inference.bundle import Bundle
+from cotea_core.inference.bundle import load_model
 from cotea_core.networks.backbones import cut_backbone
 from cotea_core.pipeline.artifacts import Stage
 from cotea_core.pipeline.plan import Role
 from cotea_core.runtime.calibration_images import calibration_images
-from cotea_core.runtime.compiled_model import Trunk
+from cotea_core.runtime.compiled_model import CompiledModel, FrozenLayers
 from cotea_core.runtime.onnx_trace import Untraceable
 from cotea_core.runtime.quantise import Scales, calibrate
 from cotea_core.runtime.select import exact_runtime, gated_trial, training_runtime
@@ -32,6 +32,7 @@ from cotea_core.schemas.data_summary import ValueRanges
 from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
+from cotea_core.tasks import TASKS
 
 # The paper resizes to 256 pixels and crops 224.
 _CROP_MARGIN = 256 / 224
@@ -106,8 +107,8 @@ class TrunkEncoder:
         return cut_backbone(self._architecture, pretrained=True)[0].eval()
 
     @cached_property
-    def _trunk(self) -> Trunk:
-        return Trunk(self._layers, self._architecture, self._runtime, self.scales)
+    def _trunk(self) -> FrozenLayers:
+        return FrozenLayers(self._layers, self._architecture, self._runtime, self.scales)
 
     def _stored_scales(self) -> bytes:
         key = _digest(f"scales/{self.name}".encode())
@@ -143,11 +144,11 @@ class StoredModelEncoder:
         return self.info.architecture.input_size
 
     @cached_property
-    def _bundle(self) -> Bundle:
-        return Bundle(self._folder, self._device)
+    def _model(self) -> CompiledModel:
+        return load_model(self._folder, self.info, self._device)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        return self._bundle.outputs(pixels)
+        return self._model.outputs(pixels)
 
 
 def encoder_for(
@@ -226,7 +227,7 @@ def encode_data(
 
     with open_cache(stage.context) as cache:
         try:
-            return encode(cache, int8=True)
+            return encode(cache, int8=TASKS[spec.task].postprocessor.precision_rule.allows_int8)
         except (Untraceable, _Blurred):
             log.info("int8 does not suit this backbone or these images")
         shutil.rmtree(stage.output)

@@ -46,5 +46,5 @@ def _write_stored_teacher(
     teacher.write_notes(ModelNotes(method=None))
     for split in data.splits:
         rows = data.inputs(split, encoder.name)
-        narrowed = (prepared.task.postprocessor.narrowed(row[None], columns) for row in rows)
+        narrowed = (prepared.task.postprocessor.select_classes(row[None], columns) for row in rows)
         teacher.write_outputs(split, len(rows), narrowed)

@@ -9,7 +9,7 @@ from cotea_core.networks.device import gains_from_bf16
 from cotea_core.runtime.openvino_engine import streams_for
 from cotea_core.schemas.bundle import Architecture, Runtime, Served, Trial
 
-# Below this many pixels, compiling and gating would take longer than they save.
+# Below this many pixels, compiling and checking would take longer than they save.
 _LEAST_AREA = 96**2
 # AVX2 adds two products in 16 bits, which only 7-bit weights cannot overflow.
 _WEIGHT_BITS = {"avx512_vnni": 8, "avx_vnni": 8, "amx_int8": 8, "avx2": 7}
@@ -22,30 +22,28 @@ def exact_runtime(architecture: Architecture, device: torch.device) -> Runtime:
     return Runtime(engine=engine, device=device.type, precision="fp32", floats="fp32")
 
 
-def fast_runtimes(architecture: Architecture, device: torch.device) -> list[Runtime]:
-    """Those of lower precision, fastest first."""
+def fast_runtimes(architecture: Architecture, device: torch.device, *, int8: bool) -> list[Runtime]:
+    """Lists this machine's runtimes of lower precision, fastest first."""
     if math.prod(architecture.input_size) < _LEAST_AREA:
         return []
-    exact, runtimes = exact_runtime(architecture, device), []
+    fp32, runtimes = exact_runtime(architecture, device), []
     floats = "bf16" if gains_from_bf16(device) else "fp32"
-    # A mask has too many close calls, along its outlines, for int8 to pass.
-    if exact.engine == "openvino" and (bits := _weight_bits()) and not architecture.grid:
-        int8 = {"precision": "int8", "floats": floats, "weight_bits": bits}
-        runtimes.append(exact.model_copy(update=int8))
+    if int8 and fp32.engine == "openvino" and (bits := _weight_bits()):
+        quantised = {"precision": "int8", "floats": floats, "weight_bits": bits}
+        runtimes.append(fp32.model_copy(update=quantised))
     if floats == "bf16":
-        runtimes.append(exact.model_copy(update={"precision": "bf16", "floats": floats}))
+        runtimes.append(fp32.model_copy(update={"precision": "bf16", "floats": floats}))
     return runtimes
 
 
 def training_runtime(architecture: Architecture, device: torch.device, *, int8: bool) -> Runtime:
-    """The fastest for a frozen network that feeds or teaches another."""
-    runtimes = [*fast_runtimes(architecture, device), exact_runtime(architecture, device)]
-    return next(each for each in runtimes if int8 or each.precision != "int8")
+    """Picks the fastest runtime for a frozen network that feeds or teaches another."""
+    return [*fast_runtimes(architecture, device, int8=int8), exact_runtime(architecture, device)][0]
 
 
 def gated_trial(served: Served, architecture: Architecture, device: torch.device) -> Trial | None:
-    """The fastest that passed and that this machine can run, with its runtime as it is here."""
-    for here in fast_runtimes(architecture, device):
+    """Finds the fastest passed trial that this machine can run, with its runtime as it is here."""
+    for here in fast_runtimes(architecture, device, int8=True):
         for trial in served.trials:
             tried = trial.runtime
             # What lies between int8 layers may be more precise than at the trial, never less.
@@ -58,7 +56,7 @@ def gated_trial(served: Served, architecture: Architecture, device: torch.device
 
 
 def batch_size(architecture: Architecture) -> int:
-    """How many images to hold at once: enough for every core, and few where they are large."""
+    """Says how many images to hold at once: enough for every core, and few if they are large."""
     fitting = min(_BATCH_IMAGES, _BATCH_AREA // math.prod(architecture.input_size))
     streams = streams_for(torch.get_num_threads())
     return streams * max(1, fitting // streams)
@@ -70,6 +68,6 @@ def _compiles(architecture: Architecture, device: torch.device) -> bool:
 
 
 def _weight_bits() -> int:
-    """Of this CPU's int8 weights; 0 if it gains nothing from int8."""
+    """Gives the bits that this CPU's int8 weights may have, or 0 if it gains nothing from int8."""
     capabilities = torch.cpu.get_capabilities()
     return max((bits for name, bits in _WEIGHT_BITS.items() if capabilities.get(name)), default=0)

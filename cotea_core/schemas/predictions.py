@@ -2,10 +2,13 @@
 
 import base64
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import BaseModel, Field
 
 from cotea_core.errors import CoteaError
+
+_CLASSES_IN_A_LINE = 4
 
 
 class ClassScore(BaseModel):
@@ -14,16 +17,35 @@ class ClassScore(BaseModel):
 
 
 class Prediction(ClassScore):
+    has_mask: ClassVar[bool] = False
+
     top: list[ClassScore]
     """The likeliest classes, best first."""
 
+    def summary(self) -> tuple[str, ...]:
+        """Gives the columns of a line of text."""
+        return self.label, f"{self.confidence:.3f}"
+
+    def pngs(self) -> dict[str, str | None]:
+        """Gives the pictures in base64, by their fields' names."""
+        return {}
+
 
 class MaskPrediction(BaseModel):
+    has_mask: ClassVar[bool] = True
+
     mask: str = Field(description="A base64 PNG of class indices, at the image's upright size.")
     width: int
     height: int
     shares: dict[str, float] = Field(description="Of the image, from 0 to 1, for every class.")
     overlay: str | None = Field(None, description="A base64 PNG of the mask over the image.")
+
+    def summary(self) -> tuple[str, ...]:
+        largest = sorted(self.shares.items(), key=lambda each: -each[1])[:_CLASSES_IN_A_LINE]
+        return (", ".join(f"{name} {share:.0%}" for name, share in largest if share >= 0.005),)
+
+    def pngs(self) -> dict[str, str | None]:
+        return {"mask": self.mask, "overlay": self.overlay}
 
     def save_mask(self, file: Path | str) -> None:
         Path(file).write_bytes(base64.b64decode(self.mask))
@@ -32,3 +54,11 @@ class MaskPrediction(BaseModel):
         if self.overlay is None:
             raise CoteaError("no_overlay", "No overlay was asked for. Predict with overlay=True.")
         Path(file).write_bytes(base64.b64decode(self.overlay))
+
+
+AnyPrediction = Prediction | MaskPrediction
+
+PREDICTION_TYPES: dict[str, type[AnyPrediction]] = {
+    "classification": Prediction,
+    "segmentation": MaskPrediction,
+}

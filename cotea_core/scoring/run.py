@@ -1,18 +1,14 @@
 """Predicting every image of a manifest, and scoring those that have labels."""
 
-import base64
 import hashlib
-import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
-import numpy as np
-from PIL import Image
 from pydantic import BaseModel, Field
 
 from cotea_core.cpu import available_cores
@@ -24,7 +20,6 @@ from cotea_core.data.dataset.near_copies import (
 )
 from cotea_core.data.dataset.scoring_set import ModelData, read_for_model
 from cotea_core.data.files.access import DataAccess
-from cotea_core.data.images.load import Decoded
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.evaluation.metrics import summarise
 from cotea_core.inference.bundle_zip import read_fingerprints
@@ -32,9 +27,8 @@ from cotea_core.inference.predictor import Predictor
 from cotea_core.networks.device import explaining_out_of_memory
 from cotea_core.progress import Monitor, Progress
 from cotea_core.schemas.manifest import Manifest
-from cotea_core.schemas.predictions import MaskPrediction, Prediction
 from cotea_core.schemas.report import Measurement
-from cotea_core.scoring.prediction_files import open_prediction_files
+from cotea_core.scoring.prediction_files import PredictionFiles
 from cotea_core.tasks import TASKS
 
 _BATCH_SIZE = 64
@@ -43,7 +37,7 @@ _BATCH_SIZE = 64
 def overlap_warnings(
     bundle: Path, data: ModelData, rows: Sequence[int], threads: int, progress: Progress
 ) -> list[str]:
-    """A warning if some of these rows are copies or near copies of the source's training images."""
+    """Warns if some of these rows are copies or near copies of the source's training images."""
 
     def look_at(row: int) -> tuple[bytes | None, bytes, str]:
         with suppress(CoteaError):  # The file may have changed since it was scored.
@@ -58,9 +52,8 @@ def overlap_warnings(
         for start in range(0, len(rows), _BATCH_SIZE):
             progress.poll()
             images += pool.map(look_at, rows[start : start + _BATCH_SIZE])
-    if not (
-        copies := list(compress(rows, find_copies(fingerprints_of(images), trained_on, progress)))
-    ):
+    is_copy = find_copies(fingerprints_of(images), trained_on, progress)
+    if not (copies := list(compress(rows, is_copy))):
         return []
     return [
         f"{len(copies):,} of the {len(rows):,} labelled images are the model's own training "
@@ -76,11 +69,6 @@ class Scoring(BaseModel):
     classes: list[str]
     measurement: Measurement | None = Field(description="Null if nothing is labelled.")
     warnings: list[str]
-
-
-class _Output(NamedTuple):
-    kept: np.ndarray
-    image: Decoded
 
 
 @explaining_out_of_memory("Scoring", "score fewer or smaller images")
@@ -117,26 +105,29 @@ def _score(
     progress: Progress,
     threads: int,
 ) -> Scoring:
-    task, classes = predictor.info.task, predictor.info.classes
-    answers, tally = TASKS[task].postprocessor, TASKS[task].metric(len(classes))
-    unreadable, first_fault, scored = 0, None, []
-    with open_prediction_files(folder, task, classes) as files:
-        for row, output in enumerate(_outputs(predictor, data, threads)):
+    task, classes = TASKS[predictor.info.task], predictor.info.classes
+    metric, unreadable, first_fault, scored = task.metric(len(classes)), 0, None, []
+    readers = (partial(data.read_image, row) for row in range(len(data.names)))
+    with ExitStack() as opened:
+        files = PredictionFiles(opened, folder, task.postprocessor.columns(classes))
+        for row, output in enumerate(predictor.outputs_each(readers)):
             progress.advance(row / len(data.names))
             name = data.names[row]
             if isinstance(output, CoteaError):
-                files.add(name, output)
+                files.add_error(name, output)
                 unreadable += 1
                 first_fault = first_fault or Problem(
                     code=output.code, message=output.message, file=name
                 )
                 continue
-            answer, label = answers.decode(output.kept, classes, output.image.size), None
-            if (truth := data.truth(row)) is not None:
+            ground_truth, add_mask = data.truth(row), partial(files.add_mask, name)
+            fields, cells, predicted = task.postprocessor.row(
+                output.stored, classes, output.size, ground_truth, add_mask
+            )
+            files.add(name, fields, cells)
+            if ground_truth is not None:
                 scored.append(row)
-                tally.add(truth, _predicted(answer, classes))
-                label = None if truth.ndim else classes[int(truth)]
-            files.add(name, answer, label)
+                metric.add(ground_truth, predicted)
 
     progress.advance(1)
     warnings = data.warnings + overlap_warnings(bundle, data, scored, threads, progress)
@@ -148,35 +139,9 @@ def _score(
         warnings.append(f"{unreadable:,} of the images could not be read. The first is {example}")
     return Scoring(
         images=len(data.names),
-        labelled=len(tally),
+        labelled=len(metric),
         unreadable=unreadable,
         classes=classes,
-        measurement=summarise([tally], classes) if len(tally) else None,
+        measurement=summarise([metric], classes) if len(metric) else None,
         warnings=warnings,
     )
-
-
-def _predicted(answer: Prediction | MaskPrediction, classes: list[str]) -> np.ndarray:
-    """Reading a mask back is quicker than scaling it again."""
-    if isinstance(answer, MaskPrediction):
-        return np.asarray(Image.open(io.BytesIO(base64.b64decode(answer.mask))))
-    return np.asarray(classes.index(answer.label))
-
-
-def _outputs(predictor: Predictor, data: ModelData, threads: int) -> Iterator[_Output | CoteaError]:
-    """One per row."""
-
-    def decode(row: int) -> Decoded | CoteaError:
-        try:
-            return predictor.decode(data.read_image(row))
-        except CoteaError as error:
-            return error
-
-    rows = range(len(data.names))
-    with ThreadPoolExecutor(threads) as pool:
-        for start in rows[:: predictor.batch_size]:
-            batch = list(pool.map(decode, rows[start : start + predictor.batch_size]))
-            readable = [each for each in batch if isinstance(each, Decoded)]
-            kept = iter(predictor.outputs(readable) if readable else ())
-            for each in batch:
-                yield _Output(next(kept), each) if isinstance(each, Decoded) else each

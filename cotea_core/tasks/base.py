@@ -12,7 +12,7 @@ from cotea_core.networks.network import NetworkBuilder
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.presets import Preset, TaskName
 from cotea_core.spec import JobSpec, Training
-from cotea_core.tasks.outputs import Answers
+from cotea_core.tasks.outputs import Postprocessor
 from cotea_core.training.method import TrainingTask
 
 
@@ -52,4 +52,4 @@ class Task:
     planning: PlanningRules
     bundle_limits: BundleLimits
     metric: type[Metric]
-    postprocessor: Answers
+    postprocessor: Postprocessor

@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 from cotea_core.errors import CoteaError
-from cotea_core.inference.bundle import Bundle
 from cotea_core.inference.predictor import Predictor
 from cotea_core.networks.device import best_device
 from cotea_core.pipeline import run_job
 from cotea_core.pipeline.artifacts import PreparedFolder
 from cotea_core.pipeline.features import TrunkEncoder
 from cotea_core.report_page import render_html
+from cotea_core.runtime.compiled_model import CompiledModel
 from cotea_core.runtime.engine import TorchEngine
 from cotea_core.schemas.bundle import Runtime
 from cotea_core.scoring.run import score_model
@@ -105,7 +105,7 @@ def test_the_report_names_each_stages_device(trained):
 @pytest.mark.parametrize("error", OUT_OF_GPU_MEMORY)
 def test_every_failed_allocation_is_out_of_memory(error, trained, digits, tmp_path, monkeypatch):
     monkeypatch.setattr(TrunkEncoder, "__call__", raising(error))
-    monkeypatch.setattr(Bundle, "outputs", raising(error))
+    monkeypatch.setattr(CompiledModel, "outputs", raising(error))
     context = context_for(digits)
     for work in (
         lambda: run_job(small_job(), tmp_path, context),

@@ -24,7 +24,7 @@ def export(spec, folders, data, output):
 
 
 def test_the_gate_leaves_out_a_changed_image(trained, predictor, tmp_path):
-    if not fast_runtimes(predictor.info.architecture, torch.device("cpu")):
+    if not fast_runtimes(predictor.info.architecture, torch.device("cpu"), int8=True):
         pytest.skip("This CPU has no lower precision to try.")
     data = shutil.copytree(trained.data, tmp_path / "data")
     min(data.glob("optdigits/train/*/*")).write_bytes(b"changed")

@@ -4,8 +4,9 @@ import torch
 from torch.testing import assert_close
 
 from cotea_core.inference.bundle import Layers
-from cotea_core.runtime.compiled_model import Top
+from cotea_core.runtime.compiled_model import TrainableLayers
 from cotea_core.schemas.bundle import Architecture, Runtime
+from cotea_core.tasks import TASKS
 
 
 def test_a_small_transformers_trained_blocks_compile_in_fp32_on_one_thread():
@@ -18,5 +19,6 @@ def test_a_small_transformers_trained_blocks_compile_in_fp32_on_one_thread():
         parameter += torch.randn_like(parameter) / 100  # Biases of zero are optimised away.
     tokens = layers.trunk(torch.rand(1, 96, 96, 3) * 255).half()
     runtime = Runtime(engine="openvino", device="cpu", precision="fp32", floats="fp32")
-    logits = Top(layers.top, "classification", architecture, runtime, {})(tokens.numpy())
+    task = TASKS["classification"].postprocessor
+    logits = TrainableLayers(layers.top, task, architecture, runtime, {})(tokens.numpy())
     assert_close(torch.tensor(logits), layers.top(tokens.float()).logits, atol=0.02, rtol=0)

@@ -16,11 +16,12 @@ from PIL import Image
 from safetensors.torch import load, save
 
 from cotea_core.errors import CoteaError
-from cotea_core.inference.bundle import HalvesScales, Layers, write_bundle
+from cotea_core.inference.bundle import Layers, write_bundle
 from cotea_core.inference.bundle_zip import pack_bundle
 from cotea_core.inference.onnx_export import write_onnx
 from cotea_core.inference.predictor import Predictor
 from cotea_core.inference.validate import unpack_bundle, unpack_checked
+from cotea_core.runtime.compiled_model import ModelScales
 from cotea_core.tasks.segmentation.network import fit_segmenter
 from tests.core.jobs import DINO
 
@@ -53,7 +54,7 @@ def segmenter(tmp_path_factory):
     for name, values in layers.top.named_parameters():
         values.mul_(0 if name.endswith("bias") else 4)
     info = {"task": "segmentation", "classes": ["a", "b", "c"], "provenance": {}}
-    write_bundle(folder, layers, HalvesScales({}, {}), architecture=architecture, **info)
+    write_bundle(folder, layers, ModelScales({}, {}), architecture=architecture, **info)
     return folder
 
 

@@ -1,6 +1,7 @@
 """Lower precision is served only where it agrees with fp32, and the report scores what is."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -11,13 +12,15 @@ import torch
 from torch import nn
 
 from cotea_core.data.dataset.prepared import PreparedData
-from cotea_core.inference.bundle import Bundle
+from cotea_core.errors import CoteaError
+from cotea_core.inference.bundle import load_model
 from cotea_core.inference.predictor import Predictor
 from cotea_core.pipeline import run_job, run_stage
 from cotea_core.pipeline.features import TrunkEncoder
 from cotea_core.runtime import select
-from cotea_core.runtime.compiled_model import Top, close_calls
+from cotea_core.runtime.compiled_model import TrainableLayers, replace_low_margins
 from cotea_core.runtime.engine import Engine
+from cotea_core.runtime.onnx_trace import Untraceable
 from cotea_core.runtime.quantise import calibrate
 from cotea_core.schemas.bundle import Runtime, Served, Trial, read_bundle_info
 from tests.core.jobs import context_for, run_stages, small_job
@@ -57,38 +60,65 @@ def test_an_answer_does_not_depend_on_the_batch(trained, predictor):
     assert predictor.predict(images) == [predictor.predict([image])[0] for image in images]
 
 
+def test_an_unreadable_image_gets_an_error_in_its_place(trained, predictor):
+    first, last = trained.images("optdigits")[:2]
+    results = list(predictor.predict_each([first, b"text", last]))
+    assert results[::2] == predictor.predict([first, last])
+    assert results[1].code == "unreadable_image"
+    with pytest.raises(CoteaError, match=re.escape(results[1].message)):
+        predictor.predict([first, b"text"])
+
+
+@needs_int8
+def test_a_model_that_does_not_compile_in_int8_is_served_in_fp32(trained, monkeypatch):
+    def refuse(*_):
+        raise Untraceable
+
+    info, pixels = read_bundle_info(trained.bundle), np.zeros((2, 96, 96, 3), np.uint8)
+    trial = info.served.trials[0].model_copy(update={"passed": True})
+    model = load_model(
+        trained.bundle, info.model_copy(update={"served": Served(trials=[trial])}), CPU
+    )
+    assert model.runtime.precision == "int8"
+    monkeypatch.setattr("cotea_core.runtime.engine.quantise", refuse)
+    np.testing.assert_array_equal(model.outputs(pixels), model.fallback.outputs(pixels))
+    assert model.runtime.precision == "fp32"
+
+
 @needs_int8
 def test_a_precision_that_disagrees_is_not_served(trained, tmp_path, monkeypatch):
-    build, run = Top.__init__, Top.__call__
+    build, run = TrainableLayers.__init__, TrainableLayers.__call__
 
     def noting(self, network, task, architecture, runtime, scales):
         build(self, network, task, architecture, runtime, scales)
         self.turns = int(runtime.precision != "fp32")
 
-    monkeypatch.setattr(Top, "__init__", noting)
-    monkeypatch.setattr(Top, "__call__", lambda top, rows: np.roll(run(top, rows), top.turns, 1))
+    monkeypatch.setattr(TrainableLayers, "__init__", noting)
+    monkeypatch.setattr(
+        TrainableLayers, "__call__", lambda top, rows: np.roll(run(top, rows), top.turns, 1)
+    )
     monkeypatch.setattr("cotea_core.pipeline.precision.safe_margin", lambda *_: 0)
     served = export_again(trained, tmp_path)["served"]
     assert (served["precision"], served["agreement"]) == ("fp32", None)
     assert {(each["agreement"], each["passed"]) for each in served["trials"]} == {(0, False)}
     assert "short of 99%" in served["summary"]
     assert not (tmp_path / "bundle/int8.safetensors").exists()
-    assert Bundle(tmp_path / "bundle", CPU).runtime.precision == "fp32"
+    assert Predictor(tmp_path / "bundle", threads=1).precision == "fp32"
 
 
 @needs_int8
-def test_a_near_tie_gets_fp32s_answer(trained, tmp_path):
+def test_a_near_tie_gets_fp32s_answer(trained):
     pixels = np.random.default_rng(0).integers(256, size=(3, 96, 96, 3), dtype=np.uint8)
-    bundle, info = shutil.copytree(trained.bundle, tmp_path / "b"), read_bundle_info(trained.bundle)
+    info = read_bundle_info(trained.bundle)
     trial = info.served.trials[-1].model_copy(update={"close_call": 1e9})
     outputs = []
     for served in (Served(), Served(trials=[trial])):
         changed = info.model_copy(update={"served": served})
-        (bundle / "bundle.json").write_text(changed.model_dump_json())
-        outputs.append(Bundle(bundle, CPU).outputs(pixels))
+        outputs.append(load_model(trained.bundle, changed, CPU).outputs(pixels))
     np.testing.assert_array_equal(*outputs)
     logits = np.array([[0, 5, 4.9], [9, 0, 1], [0, np.nan, 1]])
-    assert close_calls(logits, 0.2).tolist() == [0, 2]
+    assert replace_low_margins(logits, 0.2, np.eye(3).__getitem__) == [0, 2]
+    assert logits.tolist() == [[1, 0, 0], [9, 0, 1], [0, 0, 1]]
 
 
 @pytest.mark.parametrize(

@@ -206,7 +206,7 @@ def test_overlap_loss_is_one_less_the_mean_iou():
 @given(classes=st.integers(2, 30), seed=st.integers(0, 99))
 def test_what_is_kept_is_the_two_likeliest_classes(classes, seed):
     logits = torch.randn(2, classes, 5, 7, generator=torch.Generator().manual_seed(seed)) * 3
-    kept, best = MASKS.keep(logits.numpy()), logits.softmax(1).topk(2, 1)
+    kept, best = MASKS.to_stored(logits.numpy()), logits.softmax(1).topk(2, 1)
     assert (kept[..., :2] == best.indices.permute(0, 2, 3, 1).numpy()).all()
     assert np.abs(kept[..., 2:] / 255 - best.values.permute(0, 2, 3, 1).numpy()).max() < 0.003
     assert_close(
@@ -221,13 +221,13 @@ def test_a_mask_is_scaled_as_its_probabilities_would_be():
     logits = F.interpolate(torch.randn(1, 5, 4, 4) * 8, (24, 24), mode="bilinear")
     expected = F.interpolate(logits.softmax(1), (61, 90), mode="bilinear").argmax(1)[0]
     assert (
-        MASKS.predicted(MASKS.keep(logits.numpy())[0], (61, 90)) == expected.numpy()
+        MASKS.predicted(MASKS.to_stored(logits.numpy())[0], (61, 90)) == expected.numpy()
     ).mean() > 0.99
 
 
 def test_a_stored_teachers_other_classes_give_way_to_the_runner_up():
     kept = np.array([[[[2, 0, 200, 50], [1, 2, 150, 100]]]], np.uint8)
-    assert MASKS.narrowed(kept, [2, 0]).tolist() == [[[[0, 1, 200, 50], [0, 0, 243, 0]]]]
+    assert MASKS.select_classes(kept, [2, 0]).tolist() == [[[[0, 1, 200, 50], [0, 0, 243, 0]]]]
 
 
 def test_ct_means_kdct():

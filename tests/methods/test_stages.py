@@ -8,11 +8,12 @@ import pytest
 import torch
 from PIL import Image
 
-from cotea_core.inference.bundle import Bundle
+from cotea_core.inference.bundle import load_model
 from cotea_core.pipeline import run_stage
 from cotea_core.pipeline.artifacts import ModelFolder, Stage
 from cotea_core.pipeline.train import load_teacher
 from cotea_core.progress import Monitor, Stopped
+from cotea_core.schemas.bundle import read_bundle_info
 from cotea_core.spec import JobSpec
 from cotea_core.stages import BUNDLE_FOLDER, StageContext
 from tests.methods.toys import CLASSES, CLASSIFIERS, CUTS, SIDE, accepts, domain, scan_logits
@@ -95,8 +96,9 @@ def test_trains_resumes_to_the_same_weights_and_exports(name, job, tmp_path):
 
     inputs["student"] = run("student", spec, inputs, tmp_path / "student")
     exported = run("export", spec, inputs, tmp_path / "export")
-    bundle = Bundle(exported / BUNDLE_FOLDER, torch.device("cpu"))
-    logits = bundle.outputs(np.zeros((2, SIDE, SIDE, 3), np.uint8))
+    bundle = exported / BUNDLE_FOLDER
+    model = load_model(bundle, read_bundle_info(bundle), torch.device("cpu"))
+    logits = model.outputs(np.zeros((2, SIDE, SIDE, 3), np.uint8))
     assert logits.shape == (2, CLASSES)
     assert np.isfinite(logits).all()
 

@@ -38,9 +38,9 @@ class Echo:
     def outputs(self, images):
         return [each.pixels for each in images]
 
-    def answer(self, output, size, under):
+    def prediction(self, output, size, under):
         self.count(-1)
-        overlay = under and under.decode() * 200_000
+        overlay = under and under().decode() * 200_000
         return MaskPrediction(mask=bytes(output), width=1, height=1, shares={}, overlay=overlay)
 
 

@@ -4,9 +4,17 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO, Generic, TypeVar
 
 from cotea_core.errors import CoteaError
+from cotea_core.schemas.predictions import PREDICTION_TYPES
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from cotea_api.lazy_imports import Predictor
+    from cotea_core.data.images.load import Decoded, Size
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -58,12 +66,6 @@ class Batcher(Generic[Input, Output]):
         return batch
 
 
-if TYPE_CHECKING:
-    import numpy as np
-
-    from cotea_api.lazy_imports import Predictor
-    from cotea_core.data.images.load import Decoded, Size
-
 # The second keeps the cores busy while the first one ends and its answers are sent.
 BATCHES_AT_ONCE = 2
 
@@ -81,7 +83,7 @@ class LoadedModel:
         self._room = asyncio.Semaphore(BATCHES_AT_ONCE * predictor.batch_size)
 
     async def predict(self, files: Sequence[BinaryIO], overlay: bool) -> AsyncIterator[Result]:
-        """A batch at a time, which bounds memory and lets small requests in between."""
+        """Takes a batch at a time, which bounds memory and lets small requests in between."""
         step = self._predictor.batch_size
         for start in range(0, len(files), step):
             batch = (self._predict(file, overlay) for file in files[start : start + step])
@@ -97,10 +99,10 @@ class LoadedModel:
                 # Its traceback would keep the image in memory.
                 return CoteaError(error.code, error.message)
             [output] = await self._batcher.submit([decoded])
-            answering = (output, decoded.size, file if overlay else None)
-            if self._predictor.info.task == "classification":  # Quicker than changing threads.
-                return self._answer(output, decoded.size, None)
-            return await loop.run_in_executor(self._images, self._answer, *answering)
+            encode = partial(self._to_json, output, decoded.size, file if overlay else None)
+            if PREDICTION_TYPES[self._predictor.info.task].has_mask:
+                return await loop.run_in_executor(self._images, encode)
+            return encode()  # With no picture to draw, this is quicker than changing threads.
 
     def _decode(self, file: BinaryIO) -> "Decoded":
         return self._predictor.decode(_read(file))
@@ -108,9 +110,9 @@ class LoadedModel:
     def _run(self, images: "list[Decoded]") -> "list[np.ndarray]":
         return list(self._predictor.outputs(images))
 
-    def _answer(self, output: "np.ndarray", size: "Size", under: BinaryIO | None) -> str:
-        image = None if under is None else _read(under)
-        return self._predictor.answer(output, size, image).model_dump_json()
+    def _to_json(self, output: "np.ndarray", size: "Size", under: BinaryIO | None) -> str:
+        image = None if under is None else partial(_read, under)
+        return self._predictor.prediction(output, size, image).model_dump_json()
 
 
 def _read(file: BinaryIO) -> bytes:

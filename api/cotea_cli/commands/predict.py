@@ -1,5 +1,6 @@
 """`cotea predict`, through a server or from a bundle."""
 
+import base64
 import os
 import sys
 import unicodedata
@@ -19,10 +20,8 @@ from cotea_client.files import files_under, whole_file
 from cotea_client.predicting import Result
 from cotea_core.data.files.access import is_image_name
 from cotea_core.errors import CoteaError
-from cotea_core.schemas.predictions import MaskPrediction, Prediction
+from cotea_core.schemas.predictions import AnyPrediction
 from cotea_jobs.schemas.bodies import Failure
-
-_CLASSES_IN_A_LINE = 4
 
 
 class MaskFiles:
@@ -41,22 +40,19 @@ class MaskFiles:
             taken.add(real)
             refuse_to_replace(file, options)
 
-    def save(self, image: str, result: Prediction | MaskPrediction) -> dict[str, str]:
+    def save(self, image: str, result: AnyPrediction) -> dict[str, str]:
         """Gives the files that it wrote."""
         if not self._names:
             return {}
-        if not isinstance(result, MaskPrediction):
+        if not result.has_mask:
             message = "The model classifies, so it has no masks. Drop --masks and --overlays."
             raise CoteaError("invalid_argument", message)
         saved = {}
-        for kind, folder, write in (
-            ("mask_file", self._masks, result.save_mask),
-            ("overlay_file", self._overlays, result.save_overlay),
-        ):
-            if folder:
+        for kind, folder in (("mask", self._masks), ("overlay", self._overlays)):
+            if folder and (png := result.pngs()[kind]):
                 with whole_file(file := folder / self._names[image]) as draft:
-                    write(draft)
-                saved[kind] = str(file)
+                    draft.write_bytes(base64.b64decode(png))
+                saved[f"{kind}_file"] = str(file)
         return saved
 
 
@@ -136,17 +132,10 @@ def _take(
                 terminal.note(f"{image}: {result.error.message}", "red")
             else:
                 saved = files.save(image, result)
-                terminal.columns(image, *saved.values(), *_summary(result))
+                terminal.columns(image, *saved.values(), *result.summary())
             if terminal.wants_json:
                 left_out = {kind.removesuffix("_file") for kind in saved}
                 rows.append({"file": image, **result.model_dump(exclude=left_out), **saved})
             if progress:
                 progress.advance(done / len(images))
     return rows, failed
-
-
-def _summary(result: Prediction | MaskPrediction) -> tuple[str, ...]:
-    if isinstance(result, MaskPrediction):
-        largest = sorted(result.shares.items(), key=lambda each: -each[1])[:_CLASSES_IN_A_LINE]
-        return (", ".join(f"{name} {share:.0%}" for name, share in largest if share >= 0.005),)
-    return result.label, f"{result.confidence:.3f}"

@@ -43,10 +43,13 @@ def overlay(image: np.ndarray, mask: np.ndarray) -> Image.Image:
     return Image.blend(Image.fromarray(image), coloured(mask).convert("RGB"), _OPACITY)
 
 
+def png_bytes(image: Image.Image) -> bytes:
+    image.save(content := io.BytesIO(), "PNG", compress_level=1)
+    return content.getvalue()
+
+
 def png_text(image: Image.Image) -> str:
-    content = io.BytesIO()
-    image.save(content, "PNG", compress_level=1)
-    return base64.b64encode(content.getbuffer()).decode()
+    return base64.b64encode(png_bytes(image)).decode()
 
 
 def fitted(size: Size, side: int) -> Size:

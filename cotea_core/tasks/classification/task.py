@@ -21,7 +21,7 @@ from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec, Training
 from cotea_core.tasks.base import BundleLimits, Task
 from cotea_core.tasks.classification.network import ClassifierBuilder, fit_classifier
-from cotea_core.tasks.outputs import LabelAnswers
+from cotea_core.tasks.classification.outputs import LabelPostprocessor
 from cotea_core.training.batches import Inputs, TrainingData
 
 _THUMBNAIL_BACKBONE = "resnet18.tv_in1k"
@@ -103,5 +103,5 @@ TASK = Task(
     planning=ClassificationPlanning(),
     bundle_limits=BundleLimits(MAX_CLASSES, has_grid=False),
     metric=Accuracy,
-    postprocessor=LabelAnswers(),
+    postprocessor=LabelPostprocessor(),
 )

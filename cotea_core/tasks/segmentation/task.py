@@ -20,9 +20,9 @@ from cotea_core.schemas.presets import Preset, Recipe, TaskName
 from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec, Training
 from cotea_core.tasks.base import BundleLimits, Task
-from cotea_core.tasks.outputs import MaskAnswers
 from cotea_core.tasks.segmentation.crops import WindowInputs
 from cotea_core.tasks.segmentation.network import SegmenterBuilder, fit_segmenter
+from cotea_core.tasks.segmentation.outputs import MaskPostprocessor
 from cotea_core.training.batches import Inputs, TrainingData
 from cotea_core.training.predict import recompute_batch_norm
 
@@ -112,5 +112,5 @@ TASK = Task(
     planning=SegmentationPlanning(),
     bundle_limits=BundleLimits(MAX_MASK_CLASSES, has_grid=True, ignored_labels=(IGNORE,)),
     metric=MeanIoU,
-    postprocessor=MaskAnswers(),
+    postprocessor=MaskPostprocessor(),
 )

@@ -1,0 +1,72 @@
+"""From a classifier's logits to labels, in predictions, prediction files and ONNX."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from torch import nn
+
+from cotea_core.data.images.load import Size
+from cotea_core.networks.network import Network
+from cotea_core.runtime.compiled_model import SplitNetwork
+from cotea_core.schemas.predictions import ClassScore, Prediction
+from cotea_core.tasks.outputs import Background, PrecisionRule, Row
+
+_TOP = 5
+
+
+class LabelPostprocessor:
+    """A classifier's stored outputs are its logits."""
+
+    precision_rule = PrecisionRule(
+        images=100,
+        least_images=100,
+        calibration_images=12,
+        compared="{} training images",
+        other_failure="left too many near ties to be faster",
+    )
+    onnx_outputs = "string[1] label, float[classes] probabilities"
+    onnx_nodes = """
+        best = ArgMax <axis = 1, keepdims = 0> (network_output)
+        label = Gather(classes, best)
+        softmax = Softmax <axis = 1> (network_output)
+        probabilities = Squeeze(softmax, first)
+    """
+
+    def split_network(self, network: Network) -> SplitNetwork:
+        return SplitNetwork(network.body, nn.Sequential(network.neck, network.head))
+
+    def to_stored(self, logits: np.ndarray) -> np.ndarray:
+        return logits
+
+    def select_classes(self, stored: np.ndarray, columns: Sequence[int]) -> np.ndarray:
+        return stored[:, columns]
+
+    def predicted(self, stored: np.ndarray, size: Size) -> np.ndarray:
+        return np.asarray(stored.argmax())
+
+    def prediction(
+        self, stored: np.ndarray, classes: Sequence[str], size: Size, background: Background = None
+    ) -> Prediction:
+        odds = np.exp(stored - stored.max())
+        probabilities = odds / odds.sum()
+        # A stable sort breaks ties as `argmax` does.
+        order = np.argsort(-stored, stable=True)[:_TOP]
+        top = [ClassScore(label=classes[i], confidence=probabilities[i]) for i in order]
+        return Prediction(label=top[0].label, confidence=top[0].confidence, top=top)
+
+    def columns(self, classes: Sequence[str]) -> list[str]:
+        return ["label", "confidence", "truth"]
+
+    def row(
+        self,
+        stored: np.ndarray,
+        classes: Sequence[str],
+        size: Size,
+        ground_truth: np.ndarray | None,
+        add_mask: Callable[[bytes], str],
+    ) -> Row:
+        fields = self.prediction(stored, classes, size).model_dump()
+        if ground_truth is not None:
+            fields["truth"] = classes[int(ground_truth)]
+        cells = {"confidence": round(fields["confidence"], 6)}
+        return Row(fields, cells, self.predicted(stored, size))
