@@ -41,7 +41,7 @@ class Outcomes:
 
     @classmethod
     def groups(cls, domains: Sequence[Self]) -> TeacherGroups:
-        """Several domains are pooled, as in the paper."""
+        """Groups the images or pixels by what the teachers did, pooling domains as in the paper."""
         counts = np.sum([domain._counts for domain in domains], 0)
         ambiguous = np.sum([domain._counts * domain._ambiguous for domain in domains], 0)
         agreed, total = counts * (_OUTCOMES & _AGREE > 0), int(counts.sum())
@@ -60,7 +60,7 @@ def _group(counts: np.ndarray, total: int) -> Group:
 
 
 class PredictionStats:
-    """Gathered a batch at a time, over images or over their pixels."""
+    """The models' confidence, class mixes and agreement on unlabelled images, batch by batch."""
 
     def __init__(self, classes: Sequence[str]) -> None:
         self._classes = classes
@@ -69,11 +69,11 @@ class PredictionStats:
         self._disputes = 0
         self._followed = {"source_teacher": 0, "target_teacher": 0}
         self._disagreement: list[float] = []
-        self._doubt: list[float] = []
+        self._uncertainty: list[float] = []
 
     def add(self, probabilities: Mapping[ModelName, Tensor]) -> None:
-        """Each model's N×K×P chances, at P places in each of N images."""
-        best = {model: chances.max(1) for model, chances in probabilities.items()}
+        """Takes each model's N×K×P probabilities, at P places in each of N images."""
+        best = {model: each.max(1) for model, each in probabilities.items()}
         for model, (confidence, labels) in best.items():
             self._mixes[model] += labels.flatten().bincount(minlength=len(self._classes))
             self._confidence[model] += float(confidence.sum())
@@ -85,12 +85,12 @@ class PredictionStats:
         # Two teachers that are both sure disagree more than two that hesitate.
         apart = (probabilities["source_teacher"] - probabilities["target_teacher"]).abs().sum(1)
         self._disagreement += (apart * disputed).mean(1).tolist()
-        self._doubt += (1 - best["student"].values).mean(1).tolist()
+        self._uncertainty += (1 - best["student"].values).mean(1).tolist()
 
     def hardest(self) -> tuple[Literal["disagreement", "doubt"], np.ndarray]:
-        """By what the images are ranked, and their places in the order they were added."""
+        """The criterion that ranks the images, and their rows with the hardest first."""
         if not self._disputes:
-            return "doubt", np.argsort(np.negative(self._doubt), stable=True)
+            return "doubt", np.argsort(np.negative(self._uncertainty), stable=True)
         order = np.argsort(np.negative(self._disagreement), stable=True)
         return "disagreement", order[: np.count_nonzero(self._disagreement)]
 
@@ -101,7 +101,7 @@ class PredictionStats:
         changed_most = np.argsort(-abs(mixes["student"] - source), stable=True)[:LISTED_CLASSES]
         followed = {**self._followed, "neither": self._disputes - sum(self._followed.values())}
         return Unlabelled(
-            images=len(self._doubt),
+            images=len(self._uncertainty),
             teachers_agree=100 * (1 - self._disputes / total),
             student_follows={
                 whom: 100 * count / self._disputes

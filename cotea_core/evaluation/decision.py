@@ -1,20 +1,27 @@
-"""Whether a model may ship: first by what was measured, then by what was estimated. No torch."""
+"""Whether a model may ship: first by what was measured, then by what was estimated."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from cotea_core.data.files.problems import quoted
 from cotea_core.schemas.data_summary import DataSummary
-from cotea_core.schemas.report import Choice, Decision, Domain, Measurement, Verdict, VerdictWarning
+from cotea_core.schemas.report import (
+    METRIC_WORDS,
+    Choice,
+    Decision,
+    Measurement,
+    Verdict,
+    VerdictWarning,
+)
+from cotea_core.schemas.splits import Domain
 
 GOOD_SCORE = 80
-# Of the way from guessing to a perfect score.
+# A model must come this far of the way from guessing to a perfect score.
 _LEAST_SKILL = 0.25
 _LEAST_CLASS_SCORE = 50
 _LEAST_IMAGES = 10
 _SOURCE_DROP = 2
 _TARGET_FIRST: tuple[Domain, ...] = ("target", "source")
-_METRIC_NAMES = {"accuracy": "accuracy", "miou": "mIoU"}
 
 
 @dataclass(frozen=True)
@@ -81,8 +88,8 @@ def _decide(
         if not (estimate.corroborated and tested and codes <= {"class_mix_shifted"}):
             return "check", "label a few target images and score the model before you rely on it"
     for domain, found in tested.items():
-        if doubt := _doubt(found, data, domain):
-            return "check", f"the {domain}'s test set {doubt}"
+        if shortfall := _shortfall(found, data, domain):
+            return "check", f"the {domain}'s test set {shortfall}"
     if "collapsed" in codes:
         return "check", "the scores are good, but nearly all of the target gets one class"
     if "target" in tested:
@@ -90,7 +97,7 @@ def _decide(
     return "ship", "the model measures well on the source, and the target looks the same"
 
 
-def _doubt(found: Measurement, data: DataSummary, domain: Domain) -> str | None:
+def _shortfall(found: Measurement, data: DataSummary, domain: Domain) -> str | None:
     """Why a test set falls short of showing that the model is good, if it does."""
     # At worst, every test image that was also trained on would have been wrong.
     if (found.headline.low or 0) - _leaked(data, domain) < GOOD_SCORE:
@@ -115,12 +122,12 @@ def _leaked(data: DataSummary, domain: Domain) -> float:
     return sum(
         100 * each.images / data.splits[each.test].images
         for each in data.duplicates
-        if (each.train, each.test) == ("source_train", f"{domain}_test")
+        if each.train.labelled and each.test.domain == domain
     )
 
 
 def _measured_sentence(domain: Domain, found: Measurement) -> str:
-    metric = f"{_METRIC_NAMES[found.metric]} is {found.score:.1f}"
+    metric = f"{METRIC_WORDS[found.metric].name} is {found.score:.1f}"
     if found.balanced:
         metric = f"balanced accuracy is {found.balanced.score:.1f} and its plain {metric}"
     images = f"{found.images:,} test image{'s' * (found.images != 1)}"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -33,20 +33,25 @@ class SparseConfusion(NamedTuple):
     counts: np.ndarray
 
 
+def iou(shared: Any, true: Any, predicted: Any, *, scale: float = 1) -> Any:
+    """Intersection over union, from counts or arrays of counts. It is 0 for an empty union."""
+    return scale * shared / np.maximum(true + predicted - shared, 1e-6)
+
+
 class Metric(Protocol):
-    """One model's answers on one test set. Several together are the expanded domain."""
+    """Counts one model's predictions on one test set. Several together are the expanded domain."""
 
     metric: ClassVar[MetricName]
 
     def __init__(self, classes: int) -> None: ...
 
     def __len__(self) -> int:
-        """The images that had something labelled."""
+        """The number of images that had something labelled."""
 
     def add(self, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """Counts one image, and returns where it is labelled."""
 
-    def cells(self) -> SparseConfusion: ...
+    def confusion(self) -> SparseConfusion: ...
 
     @staticmethod
     def class_score(right: int, true: int, predicted: int) -> float | None: ...
@@ -64,11 +69,11 @@ class Metric(Protocol):
 
     @classmethod
     def gain(cls, before: Sequence[Self], after: Sequence[Self]) -> Interval:
-        """Paired by image, and so narrower than the two scores' own intervals suggest."""
+        """The change in score. Its interval is paired by image, and so is narrower than theirs."""
 
 
 class Accuracy:
-    """The domains count equally, however many test images each has."""
+    """Top-1 accuracy. The domains count equally, however many test images each has."""
 
     metric: ClassVar[MetricName] = "accuracy"
 
@@ -85,7 +90,7 @@ class Accuracy:
         self._predicted.append(int(predicted))
         return np.array(True)
 
-    def cells(self) -> SparseConfusion:
+    def confusion(self) -> SparseConfusion:
         places = np.array(self._truth, np.int64) * self._classes + self._predicted
         places, counts = np.unique(places, return_counts=True)
         return SparseConfusion(places // self._classes, places % self._classes, counts)
@@ -149,7 +154,7 @@ def _bonett_price(before: np.ndarray, after: np.ndarray) -> tuple[float, float, 
 
 
 def _mean_of(parts: Sequence[tuple[float, float, float]]) -> Interval:
-    """Of independent estimates: their distances to each end add as errors do (Newcombe)."""
+    """The mean of independent estimates, whose distances to each end add as errors (Newcombe)."""
     score = sum(value for value, _, _ in parts) / len(parts)
     below = math.hypot(*(value - low for value, low, _ in parts)) / len(parts)
     above = math.hypot(*(high - value for value, _, high in parts)) / len(parts)
@@ -157,7 +162,7 @@ def _mean_of(parts: Sequence[tuple[float, float, float]]) -> Interval:
 
 
 class MeanIoU:
-    """The domains' pixels are pooled. A class that is neither present nor predicted is left out."""
+    """Mean IoU over the domains' pooled pixels, of the classes that are present or predicted."""
 
     metric: ClassVar[MetricName] = "miou"
 
@@ -165,7 +170,7 @@ class MeanIoU:
         self._classes = classes
         self._confusion = np.zeros((classes, classes), np.int64)
         self._overlaps: list[np.ndarray] = []
-        """Each image's intersection and union per class."""
+        """Each image's pixels per class: those got right, the true ones and the predicted ones."""
 
     def __len__(self) -> int:
         return len(self._overlaps)
@@ -178,21 +183,21 @@ class MeanIoU:
         confusion = counts.reshape(-1, self._classes)[: self._classes]
         if confusion.any():
             self._confusion += confusion
-            shared = confusion.diagonal()
-            self._overlaps.append(np.stack([shared, confusion.sum(0) + confusion.sum(1) - shared]))
+            counted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+            self._overlaps.append(np.stack(counted))
         return np.asarray(truth != IGNORE)
 
-    def cells(self) -> SparseConfusion:
+    def confusion(self) -> SparseConfusion:
         truth, predicted = self._confusion.nonzero()
         return SparseConfusion(truth, predicted, self._confusion[truth, predicted])
 
     @staticmethod
     def class_score(right: int, true: int, predicted: int) -> float | None:
-        return 100 * right / (true + predicted - right) if true or predicted else None
+        return iou(right, true, predicted, scale=100) if true or predicted else None
 
     @staticmethod
     def chance(support: np.ndarray) -> float:
-        """Giving every pixel the commonest class."""
+        """The mIoU of giving every pixel the commonest class."""
         return float(100 * support.max() / support.sum() / max(np.count_nonzero(support), 2))
 
     @classmethod
@@ -209,20 +214,20 @@ class MeanIoU:
 
     @classmethod
     def _resampled(cls, domains: Sequence[Self]) -> np.ndarray:
-        """The score, then those of test sets drawn again: the same draws for every model.
+        """The score, then its bootstrap resamples, which are drawn alike for every model.
 
         Whole images are drawn, because the pixels of one are far from independent.
         """
         rng = np.random.default_rng(0)
-        totals = np.zeros((1 + _RESAMPLES, 2, domains[0]._classes))
+        totals = np.zeros((1 + _RESAMPLES, 3, domains[0]._classes))
         for domain in domains:
             overlaps, images = np.array(domain._overlaps, np.float64), len(domain)
             totals[0] += overlaps.sum(0)
             for start in range(1, len(totals), _RESAMPLES_AT_ONCE):
                 draws = rng.multinomial(images, np.full(images, 1 / images), _RESAMPLES_AT_ONCE)
                 totals[start : start + _RESAMPLES_AT_ONCE] += np.tensordot(draws, overlaps, 1)
-        shared, union = totals[:, 0], totals[:, 1]
-        return np.asarray(100 * (shared / np.maximum(union, 1)).sum(1) / (union > 0).sum(1))
+        right, true, predicted = totals.swapaxes(0, 1)
+        return np.asarray(100 * iou(right, true, predicted).sum(1) / (true + predicted > 0).sum(1))
 
 
 def _percentiles(scores: np.ndarray, domains: Sequence[MeanIoU]) -> Interval:
@@ -235,7 +240,7 @@ def _percentiles(scores: np.ndarray, domains: Sequence[MeanIoU]) -> Interval:
 def summarise(
     domains: Sequence[Metric], classes: Sequence[str], listed: Iterable[int] | None = None
 ) -> Measurement:
-    """Of one test set, or of several as one domain. `listed` limits the classes' own scores."""
+    """Measures one test set, or several as one domain. `listed` limits the per-class scores."""
     kind = type(domains[0])
     cells = _pooled(domains)
     right, true, predicted = _class_totals(cells, len(classes))
@@ -255,13 +260,13 @@ def summarise(
         balanced=kind.balanced(domains),
         chance=kind.chance(true),
         per_class=per_class,
-        confusion=_confusion(cells, classes, errors=true + predicted - 2 * right),
+        confusion=_matrix(cells, classes, errors=true + predicted - 2 * right),
         mistakes=_mistakes(cells, classes, true),
     )
 
 
 def weakest_classes(domains: Sequence[Metric], classes: int, most: int) -> list[int]:
-    """Those with the lowest scores, in the classes' order. Absent ones are the last to be taken."""
+    """The classes with the lowest scores, in their own order. Absent ones are taken last."""
     scores = map(type(domains[0]).class_score, *_class_totals(_pooled(domains), classes))
     order = np.argsort([np.inf if score is None else score for score in scores], stable=True)
     return sorted(order[:most].tolist())
@@ -269,7 +274,7 @@ def weakest_classes(domains: Sequence[Metric], classes: int, most: int) -> list[
 
 def _pooled(domains: Sequence[Metric]) -> SparseConfusion:
     return SparseConfusion(
-        *map(np.concatenate, zip(*(each.cells() for each in domains), strict=True))
+        *map(np.concatenate, zip(*(each.confusion() for each in domains), strict=True))
     )
 
 
@@ -280,7 +285,9 @@ def _class_totals(cells: SparseConfusion, classes: int) -> np.ndarray:
     return np.array([np.bincount(index, counts, classes) for index, counts in parts], np.int64)
 
 
-def _confusion(cells: SparseConfusion, classes: Sequence[str], errors: np.ndarray) -> Confusion:
+def _matrix(
+    cells: SparseConfusion, classes: Sequence[str], errors: np.ndarray
+) -> Confusion:
     shown = np.sort(np.argsort(-errors, kind="stable")[:MATRIX_CLASSES])
     labels: list[str | None] = [classes[index] for index in shown]
     if len(shown) < len(classes):

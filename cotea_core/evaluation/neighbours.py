@@ -32,7 +32,7 @@ def nearest(
 
 
 class NeighbourGraph:
-    """Edges go both ways, and weigh the cube of the cosine between centred features."""
+    """A symmetric k-NN graph, whose edges weigh the cube of the centred features' cosine."""
 
     def __init__(self, features: Tensor, neighbours: int = 10) -> None:
         size = len(features)
@@ -50,10 +50,10 @@ class NeighbourGraph:
     def __len__(self) -> int:
         return len(self._walk)
 
-    def propagate(self, beliefs: Tensor, rounds: int, from_neighbours: float = 0.9) -> Tensor:
-        spread = beliefs
+    def propagate(self, probabilities: Tensor, rounds: int, from_neighbours: float = 0.9) -> Tensor:
+        spread = probabilities
         for _ in range(rounds):
-            spread = torch.lerp(beliefs, self._walk @ spread, from_neighbours)
+            spread = torch.lerp(probabilities, self._walk @ spread, from_neighbours)
         return spread
 
     def consistency(self, labels: Tensor) -> float:
@@ -63,7 +63,7 @@ class NeighbourGraph:
 
 
 def class_means(features: Tensor, labels: Tensor, fallback: Tensor) -> Tensor:
-    """K×D. A class with no rows gets its row of `fallback`."""
+    """The K×D prototypes. A class with no rows gets its row of `fallback`."""
     sums = torch.zeros_like(fallback).index_add_(0, labels, features)
     counts = labels.bincount(minlength=len(fallback))[:, None]
     return torch.where(counts > 0, sums / counts.clamp(min=1), fallback)
@@ -75,14 +75,14 @@ def squared_distances(features: Tensor, centres: Tensor) -> Tensor:
 
 
 def k_means(features: Tensor, centres: Tensor, rounds: int) -> tuple[Tensor, Tensor]:
-    """The centres, moved from the given ones, and each row's. An empty cluster stays put."""
+    """The fitted centres, and each row's cluster. An empty cluster keeps its given centre."""
     for _ in range(rounds):
         centres = class_means(features, squared_distances(features, centres).argmin(1), centres)
     return centres, squared_distances(features, centres).argmin(1)
 
 
 def centroid_labels(features: Tensor, logits: Tensor) -> Tensor:
-    """SHOT's labels: the nearest, by cosine, of the centroids that the predictions imply."""
+    """SHOT's pseudo-labels: the nearest, by cosine, of the centroids that the predictions imply."""
     points = F.normalize(F.pad(features, (0, 1), value=1))
     labels, members = logits.argmax(1), logits.softmax(1)
     for _ in range(2):

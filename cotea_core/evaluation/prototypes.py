@@ -1,4 +1,4 @@
-"""Matching target images to the source's class means, across the gap between the domains."""
+"""Matching target images to the source's class prototypes, across the gap between the domains."""
 
 from functools import cached_property
 
@@ -16,8 +16,8 @@ _LEAST_MIXING = 0.8
 # Within one domain, 95% of images are as near to the source as the nearest 95% of its own.
 _OUTLYING, _LEAST_COVERED = 0.05, 0.85
 _SHIFT_ROUNDS = 8
-_FITTING_SHARPNESS = 20
-_JUDGING_SHARPNESS = 50
+_FITTING_INVERSE_TEMPERATURE = 20
+_SCORING_INVERSE_TEMPERATURE = 50
 _WHITENING_RIDGE = 10
 _WHITENED_SHARE = 0.6
 
@@ -33,7 +33,7 @@ class DomainEmbeddings:
 
     @cached_property
     def graph(self) -> NeighbourGraph:
-        """Over the target's first `SAMPLE_SIZE` rows."""
+        """The neighbour graph of the target's first `SAMPLE_SIZE` rows."""
         return NeighbourGraph(self.target[:SAMPLE_SIZE])
 
     @cached_property
@@ -53,13 +53,13 @@ class DomainEmbeddings:
         return torch.lerp(plain, whitened, _WHITENED_SHARE)
 
     @cached_property
-    def chances(self) -> Tensor:
+    def probabilities(self) -> Tensor:
         """`similarity` as a distribution for each target image."""
-        return (_JUDGING_SHARPNESS * self.similarity).softmax(1)
+        return (_SCORING_INVERSE_TEMPERATURE * self.similarity).softmax(1)
 
     def agreement(self, predicted: Tensor) -> float:
-        """The mean chance that the class means give to the `predicted` classes."""
-        return float(self.chances.gather(1, predicted[:, None]).mean())
+        """The mean probability that the prototypes give to the `predicted` classes."""
+        return float(self.probabilities.gather(1, predicted[:, None]).mean())
 
     def is_unshifted(self) -> bool:
         """Whether the target cannot be told from the source.
@@ -111,8 +111,8 @@ class DomainEmbeddings:
             """How much of the target's spread the fit explains, and its origin."""
             explained = 0.0
             for _ in range(_SHIFT_ROUNDS):
-                chances = (_FITTING_SHARPNESS * cosines(sample, origin)).softmax(1)
-                labels = self.graph.propagate(chances, rounds=15).argmax(1)
+                logits = _FITTING_INVERSE_TEMPERATURE * cosines(sample, origin)
+                labels = self.graph.propagate(logits.softmax(1), rounds=15).argmax(1)
                 if (labels == labels[0]).all():
                     return torch.inf, origin  # Any split of one class would be made up.
                 expected = prototypes[labels]

@@ -4,11 +4,20 @@ import json
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cotea_core.schemas.report import MODELS, Interval, LossCurves, Report
+from cotea_core.schemas.bundle import Architecture
+from cotea_core.schemas.report import (
+    METRIC_WORDS,
+    MODELS,
+    Interval,
+    LossCurves,
+    Report,
+    ScoredDomain,
+)
+from cotea_core.schemas.splits import Split
 
 _TICK = 5
 
@@ -17,19 +26,11 @@ SECURITY_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
     "form-action 'none'"
 )
+_ROLE_NAMES = {"train": "training", "test": "test"}
 _NAMES = {
-    "source_teacher": "Source teacher",
-    "target_teacher": "Target teacher",
-    "student": "Student",
-    "source": "Source",
-    "target": "Target",
-    "expanded": "Expanded",
-    "source_train": "Source, training",
-    "source_test": "Source, test",
-    "target_train": "Target, training",
-    "target_test": "Target, test",
-    "accuracy": "Accuracy",
-    "miou": "mIoU",
+    **{model: model.replace("_", " ").capitalize() for model in MODELS},
+    **{domain: domain.capitalize() for domain in get_args(ScoredDomain)},
+    **{split: f"{split.domain.capitalize()}, {_ROLE_NAMES[split.role]}" for split in Split},
 }
 
 
@@ -42,7 +43,7 @@ class Axis(NamedTuple):
 
 
 def score_axis(intervals: Iterable[Interval]) -> Axis:
-    """One for all domains, from a round number to a round number."""
+    """One axis that holds all the `intervals`, and starts and ends on round numbers."""
     ends = [
         end for each in intervals for end in (each.score, each.low, each.high) if end is not None
     ]
@@ -86,9 +87,10 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"names": _NAMES, "zip": zip, "loss_chart": loss_chart}
+_TEMPLATES.globals |= {"names": _NAMES, "zip": zip, "loss_chart": loss_chart, "Split": Split}
 _TEMPLATES.filters |= {
     "number": _number,
+    "input_size": lambda network: Architecture.model_validate(network).input_size,
     "thousands": "{:,}".format,
     "json": partial(json.dumps, indent=2, ensure_ascii=False),
 }
@@ -98,12 +100,10 @@ def render_html(report: Report) -> str:
     """One page that needs no script and fetches nothing."""
     choice = report.verdict.auto
     one_teacher = choice is not None and choice.teacher == "source_teacher"
-    masks = report.metric == "miou"
     return _TEMPLATES.get_template("page.html").render(
         report=report,
         policy=SECURITY_POLICY,
-        masks=masks,
-        unit="pixels" if masks else "images",
+        metric=METRIC_WORDS[report.metric],
         one_teacher=one_teacher,
         models=[model for model in MODELS if not (one_teacher and model == "target_teacher")],
         axis=score_axis(each for models in report.measured.values() for each in models.values()),

@@ -1,24 +1,67 @@
 """The shape of a job's report and of a measurement. Scores and shares are in percent."""
 
+from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, Field
 
 from cotea_core.schemas.bundle import Served
-from cotea_core.schemas.data_summary import DataSummary
-from cotea_core.schemas.splits import SplitName
-
-MetricName = Literal["accuracy", "miou"]
+from cotea_core.schemas.data_summary import DataSummary, Unit
+from cotea_core.schemas.splits import Domain, Split
 
 MATRIX_CLASSES = 40
-
-ModelName = Literal["source_teacher", "target_teacher", "student"]
-MODELS: tuple[ModelName, ...] = get_args(ModelName)
-Domain = Literal["source", "target", "expanded"]
-
 LISTED_CLASSES = 150
 
+MetricName = Literal["accuracy", "miou"]
+ModelName = Literal["source_teacher", "target_teacher", "student"]
+MODELS: tuple[ModelName, ...] = get_args(ModelName)
+ScoredDomain = Literal[Domain, "expanded"]
 Decision = Literal["ship", "check", "reject"]
+
+
+@dataclass(frozen=True)
+class MetricWords:
+    """How the verdict, the report's page and the command speak of a metric."""
+
+    name: str
+    title: str
+    sign: str
+    """What follows a score that stands alone."""
+    unit: Unit
+    counts_as_shares: bool
+    """Whether counts of `unit` are too large to read, and so are shown in percent."""
+    class_score: str
+    class_score_in_full: str
+    unit_accuracy: str
+    footnote: str
+
+
+METRIC_WORDS: dict[MetricName, MetricWords] = {
+    "accuracy": MetricWords(
+        name="accuracy",
+        title="Accuracy",
+        sign="%",
+        unit="images",
+        counts_as_shares=False,
+        class_score="recall",
+        class_score_in_full="The share of each class’s images that a model gets right",
+        unit_accuracy="Accuracy",
+        footnote="Expanded accuracy is the mean of the two domains’.",
+    ),
+    "miou": MetricWords(
+        name="mIoU",
+        title="mIoU",
+        sign="",
+        unit="pixels",
+        counts_as_shares=True,
+        class_score="IoU",
+        class_score_in_full="IoU",
+        unit_accuracy="Pixel accuracy",
+        footnote="mIoU is taken at each mask’s own size, and the expanded domain pools both test "
+        "sets’ pixels. A class that a test set lacks is left out of the mean, unless the model "
+        "predicts it there: then it counts as 0. The intervals come from resampling whole images.",
+    ),
+}
 
 
 class Interval(BaseModel):
@@ -99,14 +142,14 @@ class Unlabelled(BaseModel):
     student_follows: dict[Literal["source_teacher", "target_teacher", "neither"], float] = Field(
         description="Where the teachers disagree. Empty if they never do."
     )
-    confidence: dict[ModelName, float] = Field(description="The mean chance of the best class.")
+    confidence: dict[ModelName, float] = Field(description="The top class's mean probability.")
     class_mix: list[ClassShare] = Field(
         description=f"The student's largest changes first, up to {LISTED_CLASSES} classes."
     )
 
 
-class Answer(BaseModel):
-    """What one model made of a pictured image."""
+class ExampleAnswer(BaseModel):
+    """One model's prediction for an example image, or that image's ground truth."""
 
     label: str | None = Field(None, description="Null in segmentation.")
     confidence: float | None = None
@@ -115,10 +158,10 @@ class Answer(BaseModel):
 
 class Example(BaseModel):
     name: str
-    split: SplitName
+    split: Split
     jpeg: str = Field(description="Base64.")
-    truth: Answer | None = Field(description="Null for the target's training images.")
-    answers: dict[ModelName, Answer]
+    truth: ExampleAnswer | None = Field(description="Null for the target's training images.")
+    answers: dict[ModelName, ExampleAnswer]
 
 
 class Pictures(BaseModel):
@@ -136,8 +179,8 @@ class LossCurves(BaseModel):
     terms: dict[str, list[float | None]] = Field(description="Means since the step before.")
 
 
-class Training(BaseModel):
-    """How one of the three models came to be."""
+class TrainingLog(BaseModel):
+    """How one of the three models was trained."""
 
     method: str | None = Field(description="Null for a stored model.")
     params: dict[str, Any]
@@ -206,18 +249,18 @@ class Report(BaseModel):
     classes: list[str]
     data: DataSummary
     settings: dict[str, Any] = Field(description="With the data's hashes, they reproduce the run.")
-    measured: dict[Domain, dict[ModelName, Measurement]] = Field(
+    measured: dict[ScoredDomain, dict[ModelName, Measurement]] = Field(
         {},
         description="`scores` in full, for the domains that have labels. Beyond "
         f"{LISTED_CLASSES} classes, `per_class` lists the student's weakest.",
     )
-    gain: dict[Domain, Interval] = Field(
+    gain: dict[ScoredDomain, Interval] = Field(
         {}, description="The student's score less the source teacher's, on the same images."
     )
-    teacher_groups: dict[Domain, TeacherGroups] = Field(
+    teacher_groups: dict[ScoredDomain, TeacherGroups] = Field(
         {}, description="The test images, or their pixels, by what the teachers make of them."
     )
     served: Served | None = None
     unlabelled: Unlabelled | None = None
-    training: dict[ModelName, Training] = {}
+    training: dict[ModelName, TrainingLog] = {}
     pictures: Pictures | None = None

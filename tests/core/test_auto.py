@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from cotea_core.evaluation import neighbours
 from cotea_core.evaluation.collapse import has_collapsed
 from cotea_core.evaluation.prototypes import DomainEmbeddings
-from cotea_core.methods.auto.consensus import PeerRegression, consensus
 from cotea_core.methods.auto.selection import UntrainedView, choose, choose_for_masks
-from cotea_core.methods.auto.teacher import train_auto
+from cotea_core.methods.auto.teacher import PeerRegression, consensus, train_auto
 from cotea_core.progress import Progress
 from cotea_core.tasks.classification.estimate import Evidence, estimate_on_labels
 from tests.methods.toys import toy_setup, toy_trainer
@@ -58,7 +57,7 @@ def test_a_class_without_source_images_is_never_chosen():
 
 def test_peer_regression_equals_refitting_without_each_image():
     domains, truth, _ = shifted_domains([3] * CLASSES)
-    beliefs = torch.rand(len(truth), CLASSES).softmax(1)
+    pseudo_labels = torch.rand(len(truth), CLASSES).softmax(1)
     x, s = (np.double(rows - rows.mean(0)) for rows in (domains.target, domains.source))
     weight, ridge = 0.5 * len(x) / len(s), 0.5 * np.square(x).sum() / WIDTH
     # Least squares over target rows with an intercept, weighted source rows, and the ridge.
@@ -70,12 +69,12 @@ def test_peer_regression_equals_refitting_without_each_image():
         ]
     )
     source_answers = weight**0.5 * F.one_hot(domains.labels).numpy()
-    answers = np.vstack([beliefs, source_answers, np.zeros((WIDTH, CLASSES))])
+    answers = np.vstack([pseudo_labels, source_answers, np.zeros((WIDTH, CLASSES))])
     expected = [
         design[i] @ np.linalg.lstsq(np.delete(design, i, 0), np.delete(answers, i, 0))[0]
         for i in range(len(x))
     ]
-    np.testing.assert_allclose(PeerRegression(domains)(beliefs), expected, atol=1e-4)
+    np.testing.assert_allclose(PeerRegression(domains)(pseudo_labels), expected, atol=1e-4)
 
 
 def logits_of(labels, confidence=9.0):
@@ -230,7 +229,7 @@ def test_a_large_target_is_labelled_in_blocks(monkeypatch):
     monkeypatch.setattr("cotea_core.methods.auto.teacher._BLOCK_ROWS", 25)
     truth = torch.randint(3, (70,))
     adapted = train_auto(toy_setup(target=truth.tolist()), toy_trainer(steps=1), Progress())
-    assert torch.equal(adapted.method.beliefs.argmax(1), truth)
+    assert torch.equal(adapted.method.pseudo_labels.argmax(1), truth)
 
 
 def test_neighbours_come_from_a_bounded_sample(monkeypatch):

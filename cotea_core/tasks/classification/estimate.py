@@ -68,7 +68,7 @@ def estimate_accuracy(evidence: Evidence) -> float:
         return 100 * float(evidence.probabilities.amax(1).mean()) * math.sqrt(consistency)
     soundness = min(max(evidence.prototype_alignment / _SOUND_LIKENESS, 0), 1)
     # An image's neighbours mend the class means' own slips, which would count against the student.
-    heard = domains.graph.propagate(domains.chances, rounds=10, from_neighbours=0.5)
+    heard = domains.graph.propagate(domains.probabilities, rounds=10, from_neighbours=0.5)
     judge = F.normalize(heard**_JUDGE_POWER, p=1, eps=1e-38)
     return 100 * float(judge.gather(1, evidence.predicted[:, None]).mean()) * soundness
 
@@ -94,7 +94,7 @@ def _cautions(evidence: Evidence) -> Iterator[VerdictWarning]:
     elif not few:
         advice = ' The method "auto" under the preset "fast" copes with it best.'
         yield from class_mix_cautions(source_mix, target_mix, classes, advice)
-    confidence = float(domains.chances.amax(1).mean())
+    confidence = float(domains.probabilities.amax(1).mean())
     if not evidence.frozen:
         # Features fitted to the source make its class means sure of themselves, right or wrong.
         confidence = min(confidence, domains.graph.consistency(evidence.predicted))
