@@ -285,9 +285,7 @@ def _class_totals(cells: SparseConfusion, classes: int) -> np.ndarray:
     return np.array([np.bincount(index, counts, classes) for index, counts in parts], np.int64)
 
 
-def _matrix(
-    cells: SparseConfusion, classes: Sequence[str], errors: np.ndarray
-) -> Confusion:
+def _matrix(cells: SparseConfusion, classes: Sequence[str], errors: np.ndarray) -> Confusion:
     shown = np.sort(np.argsort(-errors, kind="stable")[:MATRIX_CLASSES])
     labels: list[str | None] = [classes[index] for index in shown]
     if len(shown) < len(classes):

@@ -23,7 +23,6 @@ from cotea_core.schemas.manifest import options_of
 from cotea_core.schemas.report import (
     LISTED_CLASSES,
     MODELS,
-    Domain,
     DomainScores,
     Interval,
     LossCurves,
@@ -31,8 +30,9 @@ from cotea_core.schemas.report import (
     ModelName,
     ModelScores,
     Report,
+    ScoredDomain,
     TeacherGroups,
-    Training,
+    TrainingLog,
     Verdict,
 )
 from cotea_core.schemas.splits import UNLABELLED, SplitName
@@ -43,7 +43,7 @@ from cotea_core.tasks.segmentation.estimate import MaskEvidence, estimate_on_mas
 from cotea_core.training.predict import evaluating, scan
 from cotea_core.training.trainer import Curve
 
-_TESTS: dict[Domain, tuple[SplitName, ModelName]] = {
+_TESTS: dict[ScoredDomain, tuple[SplitName, ModelName]] = {
     "source": ("source_test", "source_teacher"),
     "target": ("target_test", "target_teacher"),
 }
@@ -68,7 +68,7 @@ class TestResults:
         tests = {domain: test for domain, test in _TESTS.items() if test[0] in data.splits}
         parts = progress.split(*(data.summary.splits[split].images for split, _ in tests.values()))
         self._classes, self._metric = data.classes, TASKS[stage.spec.task].metric
-        self._domains: dict[Domain, list[_TestSet]] = {}
+        self._domains: dict[ScoredDomain, list[_TestSet]] = {}
         for (domain, (split, teacher)), part in zip(tests.items(), parts, strict=True):
             counted = _count(stage, outputs, split, teacher, part)
             if len(counted.tallies["student"]):
@@ -76,7 +76,7 @@ class TestResults:
         if len(self._domains) == len(_TESTS):
             self._domains["expanded"] = self._domains["source"] + self._domains["target"]
 
-    def measurements(self) -> dict[Domain, dict[ModelName, Measurement]]:
+    def measurements(self) -> dict[ScoredDomain, dict[ModelName, Measurement]]:
         if not self._domains:
             return {}
         widest = self._tallies(list(self._domains)[-1], "student")
@@ -89,7 +89,7 @@ class TestResults:
             for domain in self._domains
         }
 
-    def gains(self) -> dict[Domain, Interval]:
+    def gains(self) -> dict[ScoredDomain, Interval]:
         return {
             domain: self._metric.gain(
                 self._tallies(domain, "source_teacher"), self._tallies(domain, "student")
@@ -97,13 +97,13 @@ class TestResults:
             for domain in self._domains
         }
 
-    def teacher_groups(self) -> dict[Domain, TeacherGroups]:
+    def teacher_groups(self) -> dict[ScoredDomain, TeacherGroups]:
         return {
             domain: Outcomes.groups([test.outcomes for test in tests])
             for domain, tests in self._domains.items()
         }
 
-    def _tallies(self, domain: Domain, model: ModelName) -> list[Metric]:
+    def _tallies(self, domain: ScoredDomain, model: ModelName) -> list[Metric]:
         return [test.tallies[model] for test in self._domains[domain]]
 
 
@@ -141,7 +141,9 @@ def watch_on_target(stage: Stage, outputs: Outputs, progress: Progress) -> Predi
 
 
 def judge(
-    stage: Stage, measured: Mapping[Domain, Mapping[ModelName, Measurement]], progress: Progress
+    stage: Stage,
+    measured: Mapping[ScoredDomain, Mapping[ModelName, Measurement]],
+    progress: Progress,
 ) -> Verdict:
     student = {domain: models["student"] for domain, models in measured.items()}
     on_source, source_change = 0.0, None
@@ -230,14 +232,16 @@ def build_report(
     )
 
 
-def _scores(measured: dict[Domain, dict[ModelName, Measurement]], model: ModelName) -> DomainScores:
+def _scores(
+    measured: dict[ScoredDomain, dict[ModelName, Measurement]], model: ModelName
+) -> DomainScores:
     found = {domain: models[model].score for domain, models in measured.items()}
     return DomainScores(
         source=found.get("source"), target=found.get("target"), expanded=found.get("expanded")
     )
 
 
-def _balanced(measured: dict[Domain, dict[ModelName, Measurement]]) -> DomainScores | None:
+def _balanced(measured: dict[ScoredDomain, dict[ModelName, Measurement]]) -> DomainScores | None:
     student = {domain: models["student"] for domain, models in measured.items()}
     if not any(found.balanced for found in student.values()):
         return None
@@ -245,9 +249,9 @@ def _balanced(measured: dict[Domain, dict[ModelName, Measurement]]) -> DomainSco
     return DomainScores.model_validate(dict.fromkeys(DomainScores.model_fields) | scores)
 
 
-def _training(notes: ModelNotes) -> Training:
+def _training(notes: ModelNotes) -> TrainingLog:
     curves = {run: _thinned(curve) for run, curve in notes.curves.items() if curve}
-    return Training(method=notes.method, params=notes.params, curves=curves)
+    return TrainingLog(method=notes.method, params=notes.params, curves=curves)
 
 
 def _thinned(curve: Curve) -> LossCurves:

@@ -22,7 +22,7 @@ from cotea_core.pipeline.train import load_teacher
 from cotea_core.progress import Progress
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.labels import IGNORE
-from cotea_core.schemas.report import MODELS, Answer, Example, ModelName, Pictures
+from cotea_core.schemas.report import MODELS, Example, ExampleAnswer, ModelName, Pictures
 from cotea_core.schemas.splits import UNLABELLED, SplitName
 from cotea_core.tasks import TASKS
 from cotea_core.tasks.outputs import at_points
@@ -135,10 +135,10 @@ class _Album:
             notes=list(dict.fromkeys(self.notes)),
         )
 
-    def answer(self, shot: _Shot, kept: np.ndarray) -> Answer:
+    def answer(self, shot: _Shot, kept: np.ndarray) -> ExampleAnswer:
         raise NotImplementedError
 
-    def true_answer(self, shot: _Shot, truth: np.ndarray) -> Answer:
+    def true_answer(self, shot: _Shot, truth: np.ndarray) -> ExampleAnswer:
         raise NotImplementedError
 
     def explain(self, shots: Sequence[_Shot], examples: Sequence[Example]) -> None:
@@ -196,12 +196,14 @@ class _Album:
 class _HeatAlbum(_Album):
     side, from_source, from_target, hardest = 176, 2, 4, 8
 
-    def answer(self, shot: _Shot, kept: np.ndarray) -> Answer:
+    def answer(self, shot: _Shot, kept: np.ndarray) -> ExampleAnswer:
         confidence = 100 * float(chances(self.stage, kept[None]).max())
-        return Answer(label=self.data.classes[kept.argmax()], confidence=round(confidence, 2))
+        return ExampleAnswer(
+            label=self.data.classes[kept.argmax()], confidence=round(confidence, 2)
+        )
 
-    def true_answer(self, shot: _Shot, truth: np.ndarray) -> Answer:
-        return Answer(label=self.data.classes[truth])
+    def true_answer(self, shot: _Shot, truth: np.ndarray) -> ExampleAnswer:
+        return ExampleAnswer(label=self.data.classes[truth])
 
     def input_sizes(self) -> list[Size]:
         plan = self.stage.prepared.plan
@@ -229,15 +231,15 @@ class _HeatAlbum(_Album):
 class _MaskAlbum(_Album):
     side, from_source, from_target, hardest = 320, 1, 2, 2
 
-    def answer(self, shot: _Shot, kept: np.ndarray) -> Answer:
+    def answer(self, shot: _Shot, kept: np.ndarray) -> ExampleAnswer:
         return self._painted(
             shot, TASKS["segmentation"].postprocessor.predicted(kept, kept.shape[:2])
         )
 
-    def true_answer(self, shot: _Shot, truth: np.ndarray) -> Answer:
+    def true_answer(self, shot: _Shot, truth: np.ndarray) -> ExampleAnswer:
         return self._painted(shot, truth)
 
-    def _painted(self, shot: _Shot, mask: np.ndarray) -> Answer:
+    def _painted(self, shot: _Shot, mask: np.ndarray) -> ExampleAnswer:
         """Painted large and then shrunk, so that thin structures fade instead of breaking up."""
         size = (2 * self.side, 2 * self.side)
         photo = shot.pixels[size]
@@ -246,7 +248,7 @@ class _MaskAlbum(_Album):
         colours = class_colours(len(self.data.classes))
         for index in np.flatnonzero(np.bincount(mask.ravel())[: len(colours)]):
             self.legend[self.data.classes[index]] = tuple(colours[index].tolist())
-        return Answer(jpeg=jpeg_text(Image.fromarray(painted).resize(shot.thumbnail.size)))
+        return ExampleAnswer(jpeg=jpeg_text(Image.fromarray(painted).resize(shot.thumbnail.size)))
 
 
 _ALBUMS = {"classification": _HeatAlbum, "segmentation": _MaskAlbum}
