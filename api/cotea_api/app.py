@@ -33,9 +33,10 @@ from cotea_core.cpu import share_cores_politely
 from cotea_jobs.backend import Backend
 from cotea_jobs.process.telemetry import switch_off_telemetry
 from cotea_jobs.scheduling.reconciler import Reconciler
-from cotea_jobs.schemas.bodies import Failure
 
 _ROUTES = (submit, jobs, datasets, files, predict, sample, evaluations, models, aliases, service)
+# Given as a `model`, it would be documented with the route's own media type, such as HTML.
+_FAILURE = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}}
 _DESCRIPTION = """One image model for your labelled domain and a new, unlabelled one.
 
 Submit a job, follow it until it has succeeded, read its report, then send images to `/predict`."""
@@ -76,7 +77,7 @@ def create_app(
         static_url=DOCS_ASSETS,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,
-        responses={"4XX": {"model": Failure}, "5XX": {"model": Failure}},
+        responses={"4XX": _FAILURE, "5XX": _FAILURE},
     )
     # This only gives the docs their Authorize button. `AccessGuard` checks the key.
     bearer = [Depends(HTTPBearer(auto_error=False))] if settings.api_key else []

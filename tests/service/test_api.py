@@ -209,6 +209,16 @@ def test_the_key_is_checked_before_the_body_is_read(serve, open_backend):
     assert [http.get(path).status_code for path in ("/health", "/", "/files")] == [200, 200, 401]
 
 
+def test_the_schema_gives_every_routes_errors_as_json(serve, open_backend):
+    schema = serve(open_backend()).get("/openapi.json").json()
+    failure = {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}
+    assert "error" in schema["components"]["schemas"]["Failure"]["properties"]
+    for path, operations in schema["paths"].items():
+        for operation in operations.values():
+            for status in ("4XX", "5XX"):
+                assert operation["responses"][status]["content"] == failure, path
+
+
 def test_the_docs_need_no_key_and_no_other_site(serve, open_backend):
     http = serve(open_backend(api_key="open-sesame"))
     assets = re.findall(r'(?:src|href)="(.*?)"', http.get("/docs").text)

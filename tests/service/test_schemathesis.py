@@ -9,8 +9,18 @@ from cotea_jobs.schemas.bodies import EvaluationSpec
 from tests.service.rows import submit, succeeded_job
 from tests.service.stack import Stack, environment
 
+CHECKS = (
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_headers_conformance",
+    "response_schema_conformance",
+)
 
-def test_no_request_gets_a_5xx(embedded, open_backend, postgres, data_root, tmp_path):
+
+def test_every_answer_fits_the_schema_and_none_is_a_5xx(
+    embedded, open_backend, postgres, data_root, tmp_path
+):
     # Postgres, since it refuses values that SQLite takes.
     settings = {"database_url": postgres.new_schema(), "artifact_store": str(tmp_path / "store")}
     backend = open_backend(**settings)
@@ -28,7 +38,7 @@ def test_no_request_gets_a_5xx(embedded, open_backend, postgres, data_root, tmp_
 
     with Stack(tmp_path, data_root, serve_options=["--no-worker"], **settings) as stack:
         stack.client.upload(data_root)
-        options = ["--checks=not_a_server_error", "--seed=0", "--max-examples=8", "--no-shrink"]
+        options = [f"--checks={','.join(CHECKS)}", "--seed=0", "--max-examples=8", "--no-shrink"]
         options += ["--generation-database=none", "--suppress-health-check=all"]
         options += ["--exclude-path-regex=/events$"]  # With no worker, a stream never ends.
         result = subprocess.run(
