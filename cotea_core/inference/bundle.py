@@ -35,7 +35,7 @@ class Layers(nn.Module):
 
 
 def write_bundle(folder: Path, layers: Layers, scales: ModelScales, **info: Any) -> None:
-    """`info` is the rest of the `BundleInfo`."""
+    """Creates the folder. `info` has the fields of `BundleInfo`, except the checksum."""
     folder.mkdir()
     save_weights(layers.state_dict(), folder / WEIGHTS_FILE)
     parts = scales._asdict().items()

@@ -16,7 +16,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueE
 
 
 def pack_bundle(folder: Path, archive: Path) -> None:
-    """The same bundle always gives the same bytes."""
+    """Writes the zip, whose bytes are always the same for the same bundle."""
     with zipfile.ZipFile(archive, "w") as packed:
         for name in _MOST_BYTES:
             if (file := folder / name).exists() or name in (INFO_FILE, WEIGHTS_FILE):
@@ -46,7 +46,7 @@ def extract_bundle(archive: Path, folder: Path) -> None:
 
 
 def read_fingerprints(bundle: Path) -> bytes:
-    """From a folder, or a zip that `extract_bundle` accepts. Empty for a bundle without any."""
+    """Reads the fingerprints in a folder or a checked zip, or no bytes if the bundle has none."""
     if bundle.is_dir():
         return file.read_bytes() if (file := bundle / FINGERPRINTS_FILE).exists() else b""
     with zipfile.ZipFile(bundle) as packed:
@@ -60,7 +60,7 @@ def invalid_bundle(cause: str) -> CoteaError:
 
 
 def _members(packed: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-    """They may lie in a folder, as they do when someone zips a bundle's folder."""
+    """Finds the bundle's files, which lie one level down if someone zipped its folder."""
     paths = {PurePosixPath(each.filename.replace("\\", "/")): each for each in packed.infolist()}
     places = [path.parent for path in paths if path.name == INFO_FILE]
     if len(places) != 1 or places[0] / WEIGHTS_FILE not in paths:

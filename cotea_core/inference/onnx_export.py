@@ -39,8 +39,8 @@ _SCALING = """
     missing = IsNaN(image)
     present = Where(missing, black, image)
     shifted = Sub(present, black)
-    levels = Mul(shifted, scale)
-    rounded = Round(levels)
+    stretched = Mul(shifted, scale)
+    rounded = Round(stretched)
     grey_levels = Clip(rounded, darkest, brightest)
 """
 # Like Pillow, it scales the width and then the height, and rounds after each.

@@ -1,6 +1,6 @@
-"""Made-up images, on which a frozen trunk is calibrated.
+"""Synthetic images, on which frozen layers are calibrated.
 
-They are the same for every job. So a trunk's int8 features depend on no other image, and stay
+They are the same for every job. So an image's int8 features depend on no other image, and stay
 valid in the cache whatever a later job adds or swaps.
 """
 

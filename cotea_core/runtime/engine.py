@@ -19,7 +19,7 @@ from cotea_core.schemas.bundle import Runtime
 # torch spreads each call over the cores, and its settings for CUDA are global.
 _one_at_a_time = threading.Lock()
 
-# This catches a wrong graph. Whether rounding matters is for the gate to say.
+# This catches a wrong graph. Whether rounding matters is for the precision check to say.
 _MOST_ERROR = {"fp32": 0.01, "bf16": 0.25, "int8": 0.75}
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def _without_tf32() -> Iterator[None]:
 
 
 class Engine:
-    """Compiles at its first call, for inputs of that shape. Gives fp32. Threads may share it.
+    """Runs a module, which it compiles for the shape of its first inputs. Threads may share it.
 
     Any of timm's backbones may be asked for. Where one does not compile, torch runs it; but int8
     has no such stand-in, and raises `Untraceable`.
@@ -108,8 +108,7 @@ class Engine:
             graph = trace(module, torch.tensor(inputs[:1]), folded=False)
         engine = OpenVinoEngine(graph, self._runtime, self._threads)
         output, expected = engine(inputs[: self._threads])[:1], traced[0].numpy()
-        if not np.linalg.norm(output - expected) <= _MOST_ERROR[
-            self._runtime.precision
-        ] * np.linalg.norm(expected):
+        tolerance = _MOST_ERROR[self._runtime.precision] * np.linalg.norm(expected)
+        if not np.linalg.norm(output - expected) <= tolerance:
             raise Untraceable("The compiled network computes something else.")
         return engine

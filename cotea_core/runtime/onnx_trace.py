@@ -21,7 +21,7 @@ class Untraceable(Exception):
 
 
 def trace(module: nn.Module, example: Tensor, *, folded: bool = True) -> bytes:
-    """For inputs of the example's shape, named `input`. Folding would undo int8 weights."""
+    """Exports a graph for an `input` of the example's shape. Folding would undo int8 weights."""
     content = io.BytesIO()
     with _one_at_a_time, warnings.catch_warnings(action="ignore"), torch.no_grad():
         try:

@@ -17,7 +17,7 @@ _PATIENCE_SECONDS = 5
 
 
 def streams_for(threads: int) -> int:
-    """How many images run side by side."""
+    """Says how many images run side by side."""
     return min(threads, _MOST_STREAMS)
 
 
@@ -82,7 +82,7 @@ def _core() -> Any:
 
 @cache
 def _openvino() -> Any:
-    """Imports it without its converter, which reports home as it is imported."""
+    """Imports OpenVINO without its converter, which reports home as it is imported."""
     is_hidden = sys.modules.setdefault(_CONVERTER, None) is None  # type: ignore[arg-type]
     try:
         import openvino

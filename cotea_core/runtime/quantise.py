@@ -1,6 +1,6 @@
 """Static 8-bit quantisation of a network's linear and convolutional layers.
 
-Each input channel gets a step of its own, which the weights absorb, as in SmoothQuant (Xiao et
+Each input channel gets a scale of its own, which the weights absorb, as in SmoothQuant (Xiao et
 al., 2023). All that lies between the layers stays in floating point.
 """
 
@@ -15,12 +15,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 Scales = dict[str, Tensor]
-"""By layer, three rows over its input channels: the step, the value of level 0, and the mean."""
+"""Each layer has three rows over its inputs: the scale, the value of integer 0, and the mean."""
 
-_LEVELS = 255
+_UINT8_MAX = 255
 # Other images exceed the calibration's ranges, and clipping harms far more than rounding.
 _HEADROOM = 1.3
-# How far a channel's step follows its own range. A few images say little about a rare feature's.
+# How far a channel's scale follows its own range. A few images say little about a rare feature's.
 _OWN_RANGE = 0.25
 # A layer stays in floating point if rounding would add more than this to its output's spread,
 _MOST_NOISE = 0.04
@@ -35,7 +35,7 @@ _Layer = nn.Linear | nn.Conv2d
 
 @torch.no_grad()
 def calibrate(module: nn.Module, inputs: Iterable[Tensor]) -> Scales:
-    """`inputs` are batches of one image each."""
+    """Chooses the layers to quantise, and their scales. `inputs` are batches of one image."""
     layers, seen = dict(_layers(module)), dict[str, list[tuple[Tensor, Tensor]]]()
 
     def observe(name: str, layer: _Layer, arguments: tuple[Tensor], output: Tensor) -> None:
@@ -54,7 +54,7 @@ def calibrate(module: nn.Module, inputs: Iterable[Tensor]) -> Scales:
     for name, observations in list(seen.items())[round(_FIRST_SHARE * len(seen)) :]:
         ranges, variances = map(torch.stack, zip(*observations, strict=True))
         weights = _by_input(layers[name].weight)
-        chosen = _choose_scale(weights, ranges, keeps_zero=isinstance(layers[name], nn.Conv2d))
+        chosen = _choose_scale(weights, ranges, shared_zero=isinstance(layers[name], nn.Conv2d))
         noise = (weights * chosen[0]).square().sum() / 12 / len(layers[name].weight)
         if noise < _MOST_NOISE**2 * variances.mean():
             scales[name] = chosen
@@ -62,7 +62,7 @@ def calibrate(module: nn.Module, inputs: Iterable[Tensor]) -> Scales:
 
 
 def quantise(module: nn.Module, scales: Scales, weight_bits: int) -> nn.Module:
-    """A copy to export as ONNX, whose runtime then finds the integer arithmetic in it."""
+    """Makes a copy to export as ONNX, whose runtime then finds the integer arithmetic in it."""
     copy = deepcopy(module, {id(each): each for each in module.parameters()})
     for name, layer in list(_layers(copy)):
         if name in scales:
@@ -86,89 +86,91 @@ def _by_input(weight: Tensor) -> Tensor:
     return weight.movedim(1, -1).flatten(0, -2)
 
 
-def _choose_scale(weights: Tensor, ranges: Tensor, *, keeps_zero: bool) -> Tensor:
-    """With `keeps_zero`, zero is the same level in every channel, as padding needs."""
+def _choose_scale(weights: Tensor, ranges: Tensor, *, shared_zero: bool) -> Tensor:
+    """With `shared_zero`, 0 is the same integer in every channel, as padding needs."""
     low, high, mean = ranges[:, 0].amin(0), ranges[:, 1].amax(0), ranges[:, 2].mean(0)
-    if keeps_zero:
+    if shared_zero:
         high = torch.maximum(high, -low)
         low = -high if low.min() < 0 else torch.zeros_like(low)
     spans = (high - low).clamp_min(1e-3 * (high - low).max() + 1e-12)
     weight = weights.square().mean(0).sqrt()
     relative = spans**_OWN_RANGE / (weight + 0.01 * weight.max() + 1e-12).sqrt()
-    step = relative * (spans / relative).max() * _HEADROOM / _LEVELS
-    if keeps_zero:
-        origin = -128 * step * (low.min() < 0)
+    scale = relative * (spans / relative).max() * _HEADROOM / _UINT8_MAX
+    if shared_zero:
+        origin = -128 * scale * (low.min() < 0)
     else:
-        # The spare levels go to the side on which the values spread.
-        origin = mean - _LEVELS * step * ((mean - low) / spans).clamp(0, 1)
-    return torch.stack([step, origin, mean])
+        # The spare range goes to the side on which the values spread.
+        origin = mean - _UINT8_MAX * scale * ((mean - low) / spans).clamp(0, 1)
+    return torch.stack([scale, origin, mean])
 
 
 class _Int8Layer(nn.Module):
     multiplier: Tensor
     offset: Tensor
-    levels: Tensor
-    weight_step: Tensor
+    integers: Tensor
+    weight_scale: Tensor
     shift: Tensor
 
-    def __init__(self, layer: _Layer, scale: Tensor, weight_bits: int) -> None:
+    def __init__(self, layer: _Layer, calibration: Tensor, weight_bits: int) -> None:
         super().__init__()
         # In double precision, so that every machine arrives at the same numbers.
-        step, origin, mean = scale.double()
+        scale, origin, mean = calibration.double()
         weight = layer.weight.detach().double()
         channels = (-1, *[1] * (weight.ndim - 2))
-        self._convolve, self._thin = None, nn.Sequential()
+        self._convolve, self._subsample = None, nn.Sequential()
         # For AVX2, OpenVINO has a fast int8 convolution, and no fast matrix product.
         self._as_convolution = weight_bits < 8
         if isinstance(layer, nn.Conv2d):
             stride = layer.stride
             # OpenVINO would leave a shortcut's strided 1×1 convolution in floating point.
             if layer.kernel_size == (1, 1) != stride and layer.padding == (0, 0):
-                self._thin, stride = nn.Sequential(nn.MaxPool2d(1, stride)), (1, 1)
+                self._subsample, stride = nn.Sequential(nn.MaxPool2d(1, stride)), (1, 1)
             self._convolve = partial(
                 F.conv2d, stride=stride, padding=layer.padding, dilation=layer.dilation
             )
-            self._zero = 128 if origin.min() < 0 else 0
+            self._zero_point = 128 if origin.min() < 0 else 0
         else:
-            self._zero = 128
-        centre = origin + self._zero * step
-        scaled = weight * step.view(channels)
+            self._zero_point = 128
+        centre = origin + self._zero_point * scale
+        scaled = weight * scale.view(channels)
         largest = scaled.abs().amax(tuple(range(1, weight.ndim)), keepdim=True)
-        weight_step = largest.clamp_min(1e-30) / (2 ** (weight_bits - 1) - 1)
-        levels = (scaled / weight_step).round()
+        weight_scale = largest.clamp_min(1e-30) / (2 ** (weight_bits - 1) - 1)
+        integers = (scaled / weight_scale).round()
         # The bias takes up the centre, and what rounding the weights does to the mean input.
-        exact = weight * mean.view(channels)
-        rounded = levels * weight_step * ((mean - centre) / step).view(channels)
-        shift = (exact - rounded).flatten(1).sum(1)
+        in_fp32 = weight * mean.view(channels)
+        quantised = integers * weight_scale * ((mean - centre) / scale).view(channels)
+        shift = (in_fp32 - quantised).flatten(1).sum(1)
         if layer.bias is not None:
             shift += layer.bias.detach()
-        self.register_buffer("multiplier", (1 / step).view(channels).float())
-        self.register_buffer("offset", (-centre / step).float())
-        self.register_buffer("levels", levels.to(torch.int8).contiguous())
-        self.register_buffer("weight_step", weight_step.float())
+        self.register_buffer("multiplier", (1 / scale).view(channels).float())
+        self.register_buffer("offset", (-centre / scale).float())
+        self.register_buffer("integers", integers.to(torch.int8).contiguous())
+        self.register_buffer("weight_scale", weight_scale.float())
         self.register_buffer("shift", shift.float())
 
     def forward(self, values: Tensor) -> Tensor:
-        weight = self.levels.float() * self.weight_step
+        weight = self.integers.float() * self.weight_scale
         if self._convolve:
-            rounded = _ToLevels.apply(self._thin(values) * self.multiplier, self._zero)
-            return self._convolve(rounded, weight, self.shift)
-        rounded = _ToLevels.apply(values * self.multiplier + self.offset, self._zero)
-        if not self._as_convolution or rounded.ndim not in (3, 4):
-            return F.linear(rounded, weight, self.shift)
-        grid = (rounded if rounded.ndim == 4 else rounded[:, None]).permute(0, 3, 1, 2)
+            quantised = _FakeQuantise.apply(
+                self._subsample(values) * self.multiplier, self._zero_point
+            )
+            return self._convolve(quantised, weight, self.shift)
+        quantised = _FakeQuantise.apply(values * self.multiplier + self.offset, self._zero_point)
+        if not self._as_convolution or quantised.ndim not in (3, 4):
+            return F.linear(quantised, weight, self.shift)
+        grid = (quantised if quantised.ndim == 4 else quantised[:, None]).permute(0, 3, 1, 2)
         output = F.conv2d(grid, weight[:, :, None, None], self.shift).permute(0, 2, 3, 1)
-        return output if rounded.ndim == 4 else output[:, 0]
+        return output if quantised.ndim == 4 else output[:, 0]
 
 
-class _ToLevels(torch.autograd.Function):
+class _FakeQuantise(torch.autograd.Function):
     @staticmethod
-    def forward(_: Any, values: Tensor, zero: int) -> Tensor:
-        return values.round().clamp(-zero, _LEVELS - zero)
+    def forward(_: Any, values: Tensor, zero_point: int) -> Tensor:
+        return values.round().clamp(-zero_point, _UINT8_MAX - zero_point)
 
     @staticmethod
-    def symbolic(graph: Any, values: Any, zero: int) -> Any:
-        constants = torch.tensor(1.0), torch.tensor(zero, dtype=torch.uint8)
-        scale = [graph.op("Constant", value_t=each) for each in constants]
-        levels = graph.op("QuantizeLinear", values, *scale)
-        return graph.op("DequantizeLinear", levels, *scale).setType(values.type())
+    def symbolic(graph: Any, values: Any, zero_point: int) -> Any:
+        constants = torch.tensor(1.0), torch.tensor(zero_point, dtype=torch.uint8)
+        arguments = [graph.op("Constant", value_t=each) for each in constants]
+        integers = graph.op("QuantizeLinear", values, *arguments)
+        return graph.op("DequantizeLinear", integers, *arguments).setType(values.type())

@@ -1,8 +1,8 @@
-"""What a model says about one image. No torch."""
+"""What a model says about one image."""
 
 import base64
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
@@ -17,22 +17,18 @@ class ClassScore(BaseModel):
 
 
 class Prediction(ClassScore):
-    has_mask: ClassVar[bool] = False
+    has_mask: ClassVar[Literal[False]] = False
 
     top: list[ClassScore]
     """The likeliest classes, best first."""
 
     def summary(self) -> tuple[str, ...]:
-        """Gives the columns of a line of text."""
+        """Describes the prediction in the columns of one line of text."""
         return self.label, f"{self.confidence:.3f}"
-
-    def pngs(self) -> dict[str, str | None]:
-        """Gives the pictures in base64, by their fields' names."""
-        return {}
 
 
 class MaskPrediction(BaseModel):
-    has_mask: ClassVar[bool] = True
+    has_mask: ClassVar[Literal[True]] = True
 
     mask: str = Field(description="A base64 PNG of class indices, at the image's upright size.")
     width: int
@@ -43,9 +39,6 @@ class MaskPrediction(BaseModel):
     def summary(self) -> tuple[str, ...]:
         largest = sorted(self.shares.items(), key=lambda each: -each[1])[:_CLASSES_IN_A_LINE]
         return (", ".join(f"{name} {share:.0%}" for name, share in largest if share >= 0.005),)
-
-    def pngs(self) -> dict[str, str | None]:
-        return {"mask": self.mask, "overlay": self.overlay}
 
     def save_mask(self, file: Path | str) -> None:
         Path(file).write_bytes(base64.b64decode(self.mask))

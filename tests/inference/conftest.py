@@ -24,7 +24,7 @@ class Trained(NamedTuple):
 
 
 def compiled_job():
-    """The smallest network that is compiled and gated."""
+    """The smallest network that is compiled, and tried in lower precision."""
     return small_job({"image_size": 96, "steps": 40, "batch_size": 16}, uda_method="mcc")
 
 
@@ -36,7 +36,7 @@ def _seeded_on_one_thread():
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """On three classes of real digits, with just enough training images for the gate."""
+    """On three classes of real digits, with just enough training images for the precision check."""
     data, folder = tmp_path_factory.mktemp("digits"), tmp_path_factory.mktemp("trained")
     write_demo_data(data)
     for class_folder in data.glob("*/*/*"):

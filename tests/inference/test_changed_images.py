@@ -23,7 +23,7 @@ def export(spec, folders, data, output):
     return Report.model_validate_json((output / "report.json").read_bytes())
 
 
-def test_the_gate_leaves_out_a_changed_image(trained, predictor, tmp_path):
+def test_the_precision_check_leaves_out_a_changed_image(trained, predictor, tmp_path):
     if not fast_runtimes(predictor.info.architecture, torch.device("cpu"), int8=True):
         pytest.skip("This CPU has no lower precision to try.")
     data = shutil.copytree(trained.data, tmp_path / "data")

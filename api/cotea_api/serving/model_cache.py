@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Serving(Admission):
-    """Used from the event loop only."""
+    """Finds models, and keeps the last few loaded. Only the event loop may use it."""
 
     def __init__(self, backend: Backend) -> None:
         super().__init__("predictions", backend.settings.max_pending_predictions)
@@ -51,7 +51,7 @@ class Serving(Admission):
             executor.shutdown(wait=False, cancel_futures=True)
 
     async def find(self, name: str) -> StoredModel:
-        """By id or alias."""
+        """Looks a model up by its id or alias."""
         [found] = await self._finder.submit([name])
         if isinstance(found, NotFound):
             raise found
@@ -73,7 +73,7 @@ class Serving(Admission):
 
     async def _warm_up(self) -> None:
         try:
-            await asyncio.get_running_loop().run_in_executor(self._loading, _import_learning)
+            await asyncio.get_running_loop().run_in_executor(self._loading, _import_torch_side)
         except Exception:
             log.exception("The installation is broken: no job can be checked, and no model loaded")
             return
@@ -114,7 +114,7 @@ def _find(session: Session, name: str) -> StoredModel | NotFound:
         return error
 
 
-def _import_learning() -> None:
+def _import_torch_side() -> None:
     importlib.import_module("cotea_api.lazy_imports")
     # Each full collection would otherwise stop all requests to walk torch's million objects.
     gc.freeze()

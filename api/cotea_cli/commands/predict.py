@@ -1,6 +1,5 @@
 """`cotea predict`, through a server or from a bundle."""
 
-import base64
 import os
 import sys
 import unicodedata
@@ -41,23 +40,26 @@ class MaskFiles:
             refuse_to_replace(file, options)
 
     def save(self, image: str, result: AnyPrediction) -> dict[str, str]:
-        """Gives the files that it wrote."""
+        """Writes the mask and the overlay that were asked for, and gives their paths."""
         if not self._names:
             return {}
         if not result.has_mask:
             message = "The model classifies, so it has no masks. Drop --masks and --overlays."
             raise CoteaError("invalid_argument", message)
         saved = {}
-        for kind, folder in (("mask", self._masks), ("overlay", self._overlays)):
-            if folder and (png := result.pngs()[kind]):
+        for kind, folder, write in (
+            ("mask_file", self._masks, result.save_mask),
+            ("overlay_file", self._overlays, result.save_overlay),
+        ):
+            if folder:
                 with whole_file(file := folder / self._names[image]) as draft:
-                    draft.write_bytes(base64.b64decode(png))
-                saved[f"{kind}_file"] = str(file)
+                    write(draft)
+                saved[kind] = str(file)
         return saved
 
 
 def png_names(images: Sequence[str]) -> dict[str, str]:
-    """Each image's path below their common folder, as a PNG's. No two are alike on any disk."""
+    """Names a PNG for each image, by its path below their common folder. No two are alike."""
     paths = [Path(os.path.abspath(image)) for image in images]  # noqa: PTH100  # Links stay.
     top = os.path.commonpath({path.parent for path in paths})
     inner = [path.relative_to(top) for path in paths]
@@ -87,11 +89,11 @@ def predict(call: Call) -> Exit:
     if options.bundle:
         with redirect_stdout(sys.stderr):
             results = predict_each(options.bundle, images, wants_overlays)
-            rows, failed = _take(terminal, images, results, files)
+            rows, failed = _handle_results(terminal, images, results, files)
         model = str(options.bundle)
     else:
         stream = call.client.predict_each(images, call.model(options.model), wants_overlays)
-        rows, failed = _take(terminal, images, stream, files)
+        rows, failed = _handle_results(terminal, images, stream, files)
         model = stream.model
     terminal.json({"model": model, "predictions": rows})
     if failed:
@@ -100,7 +102,7 @@ def predict(call: Call) -> Exit:
 
 
 def _find_images(paths: Sequence[str], outputs: Sequence[Path]) -> list[str]:
-    """An earlier run's masks may lie among them, and are left out."""
+    """Lists the images under `paths`, without the masks that an earlier run left there."""
     images = []
     for path in paths:
         if Path(path).is_dir():
@@ -117,7 +119,7 @@ def _find_images(paths: Sequence[str], outputs: Sequence[Path]) -> list[str]:
     return list(dict.fromkeys(images))
 
 
-def _take(
+def _handle_results(
     terminal: Terminal, images: Sequence[str], results: Iterable[Result], files: MaskFiles
 ) -> tuple[list[dict[str, Any]], int]:
     """Saves and prints each result as it comes. Gives the rows for JSON, and how many failed."""

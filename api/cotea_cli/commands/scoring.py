@@ -9,10 +9,10 @@ from cotea_cli.output.progress import transfer_bar
 from cotea_cli.output.terminal import figure, moment
 from cotea_cli.remote import Call, refuse_to_replace, remote
 from cotea_core.errors import CoteaError
+from cotea_core.schemas.predictions import PREDICTION_TYPES
 from cotea_jobs.schemas.bodies import Status
 
 _TABLES = ("", ".csv", ".jsonl", ".ndjson")
-_SUFFIXES = {"classification": _TABLES, "segmentation": (*_TABLES, ".zip")}
 
 
 @remote
@@ -39,7 +39,7 @@ def score(call: Call) -> Exit:
         refuse_to_replace(options.output, options)
     wants_masks = options.output and _is_for_masks(options.output)
     model = call.client.model(call.model(options.model))
-    if wants_masks and ".zip" not in _SUFFIXES[model.task]:
+    if wants_masks and not PREDICTION_TYPES[model.task].has_mask:
         message = "A .zip is for masks, and this model predicts labels. Name a .csv or a .jsonl."
         raise CoteaError("invalid_argument", message)
     queued = call.client.evaluate(manifest_for_server(call, model), model.id)

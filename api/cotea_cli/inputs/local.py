@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cotea_cli.inputs import paths
 from cotea_cli.inputs.job import job_of, with_manifests
@@ -20,12 +20,9 @@ from cotea_core.spec import JobSpec
 from cotea_core.stages import BUNDLE_FOLDER
 from cotea_jobs.schemas.bodies import ErrorView, Failure
 
-if TYPE_CHECKING:
-    from cotea_core.inference.predictor import Predictor
-
 
 def find_bundle(path: Path) -> Path:
-    """A bundle's zip or folder. What `cotea train` leaves stands for the bundle inside it."""
+    """Finds a bundle's zip or folder. What `cotea train` leaves stands for the bundle inside it."""
     for place in (path, path / BUNDLE_FOLDER):
         if place.is_file() or (place / INFO_FILE).is_file():
             return place
@@ -56,20 +53,8 @@ def predict_each(path: Path, images: Sequence[str], overlay: bool) -> Iterator[R
     bundle = find_bundle(path)
     from cotea_core.inference.predictor import Predictor
 
-    predictor = Predictor(bundle)
-    for start in range(0, len(images), predictor.batch_size):
-        yield from _predict(predictor, images[start : start + predictor.batch_size], overlay)
-
-
-def _predict(predictor: "Predictor", images: Sequence[str], overlay: bool) -> Sequence[Result]:
-    try:
-        return predictor.predict(images, overlay=overlay)
-    except CoteaError as error:
-        if error.code == "out_of_memory":  # It is no image's fault.
-            raise
-        if len(images) == 1:
-            return [Failure(error=ErrorView.of(error))]
-    return [result for image in images for result in _predict(predictor, [image], overlay)]
+    for result in Predictor(bundle).predict_each(images, overlay=overlay):
+        yield Failure(error=ErrorView.of(result)) if isinstance(result, CoteaError) else result
 
 
 class LocalJob(NamedTuple):
