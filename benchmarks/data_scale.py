@@ -22,8 +22,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cotea_core.cpu import share_cores_politely
+from cotea_core.data.dataset.index import index_dataset
 from cotea_core.data.dataset.job_manifests import read_job_manifests
-from cotea_core.data.dataset.prepare import prepare_data
+from cotea_core.data.dataset.prepared import write_prepared
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.images.load import Size
 from cotea_core.progress import UNWATCHED
@@ -103,15 +104,12 @@ def reading_masks(root: Path, threads: int) -> Work:
         {"task": "segmentation", "source": {"train": "scenes"}, "target": {"train": target}}
     )
     output = Path(mkdtemp(dir=root))
-    return lambda: prepare_data(
-        spec,
-        DataAccess(root),
-        [Thumbnails()],
-        output,
-        cache=None,
-        threads=threads,
-        progress=UNWATCHED,
-    )
+
+    def prepare() -> None:
+        with index_dataset(read_job_manifests(spec, DataAccess(root)), threads, UNWATCHED) as index:
+            write_prepared(output, index, [(Thumbnails(), index.value_ranges)], None)
+
+    return prepare
 
 
 def parsing(root: Path, file: str) -> Work:

@@ -1,8 +1,12 @@
 """The one kind of error that is shown to users."""
 
+import errno
 from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
+
+_SQLITE_DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+_POSTGRES_DISK_FULL = "53100"
 
 
 class Problem(BaseModel, frozen=True):
@@ -35,3 +39,13 @@ def invalid_field(field: str, message: str) -> CoteaError:
     """The error for a job that cannot run because of one field."""
     problem = Problem(code="invalid_value", message=message, field=field)
     return CoteaError("invalid_job", f"{field}: {message}", [problem])
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Whether a file or the database could not be written for want of space."""
+    cause = getattr(error, "orig", error)
+    return (
+        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        or getattr(cause, "sqlite_errorname", None) in _SQLITE_DISK_FULL
+        or getattr(cause, "sqlstate", None) == _POSTGRES_DISK_FULL
+    )

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from cotea_core.errors import CoteaError, Problem
+from cotea_core.errors import CoteaError, Problem, is_disk_full
 from cotea_jobs.db.database import OUTAGES, log_outage
 from cotea_jobs.errors import (
     ArtifactMissing,
@@ -18,7 +18,6 @@ from cotea_jobs.errors import (
     NotFound,
     StoreRefused,
     StoreUnavailable,
-    is_disk_full,
 )
 from cotea_jobs.schemas.bodies import ErrorView, Failure
 from cotea_jobs.schemas.validation import describe_invalid_request

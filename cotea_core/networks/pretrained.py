@@ -1,6 +1,5 @@
 """timm's pretrained models: their host, their licence and their download."""
 
-import errno
 import logging
 import re
 import time
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 import timm
 from huggingface_hub.errors import OfflineModeIsEnabled
 
-from cotea_core.errors import CoteaError, invalid_field
+from cotea_core.errors import CoteaError, invalid_field, is_disk_full
 from cotea_core.networks.device import exhausted_memory
 
 T = TypeVar("T")
@@ -55,8 +54,7 @@ def download_with_retries(name: str, load: Callable[[], T]) -> T:
         try:
             return load()
         except Exception as error:
-            is_disk_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-            if is_disk_full or exhausted_memory(error):
+            if is_disk_full(error) or exhausted_memory(error):
                 raise
             cause, transient = _diagnose(error)
             message = f"The pretrained weights of {name} could not be loaded: {cause}"

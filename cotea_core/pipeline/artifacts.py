@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from cotea_core.data.dataset.job_manifests import JobManifests
 from cotea_core.data.dataset.prepared import PreparedData
 from cotea_core.methods.auto.selection import UntrainedView, choose, choose_for_masks
 from cotea_core.networks.device import best_device
@@ -139,6 +140,8 @@ class Stage:
     inputs: Mapping[str, Path]
     output: Path
     context: StageContext
+    manifests: JobManifests | None = None
+    """`prepare` takes these over, if the job's check has just parsed them in this process."""
 
     @cached_property
     def device(self) -> torch.device:

@@ -5,8 +5,8 @@ from itertools import chain
 from pathlib import Path
 
 from cotea_core.data.annotations.classes import class_columns
-from cotea_core.data.dataset.job_manifests import read_job_manifests
-from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.dataset.index import validate_job
+from cotea_core.data.dataset.job_manifests import JobManifests, read_job_manifests
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError, Problem, invalid_field
 from cotea_core.methods.registry import check_method
@@ -19,12 +19,13 @@ from cotea_core.spec import JobSpec
 from cotea_core.tasks import TASKS
 
 
-def check_job(spec: JobSpec, access: DataAccess, models: Mapping[str, Path]) -> None:
-    """Raises a `CoteaError` whose problems name the fields at fault."""
+def check_job(spec: JobSpec, access: DataAccess, models: Mapping[str, Path]) -> JobManifests:
+    """Gives the parsed manifests, or raises a `CoteaError` that names the fields at fault."""
     check_networks(spec)
     manifests = read_job_manifests(spec, access)
     manifests.problems.raise_if_any()
     _raise_if_any(list(_stored_teacher_errors(spec, manifests.classes, models)))
+    return manifests
 
 
 def check_networks(spec: JobSpec) -> None:

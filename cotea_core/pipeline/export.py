@@ -15,10 +15,8 @@ from cotea_core.progress import Progress
 from cotea_core.report.build import build_report
 from cotea_core.runtime.compiled_model import CompiledModel
 from cotea_core.schemas.bundle import FINGERPRINTS_FILE, read_bundle_info
-from cotea_core.schemas.splits import SplitName
+from cotea_core.schemas.splits import TEST_SPLITS, SplitName
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE
-
-_TEST_SPLITS: tuple[SplitName, ...] = ("source_test", "target_test")
 
 
 def export(stage: Stage) -> None:
@@ -100,7 +98,7 @@ def _test_outputs(
             yield predict(split, range(start, min(start + model.batch_size, count)))
 
     summary = stage.prepared.data.summary
-    counts = {name: summary.splits[name].images for name in _TEST_SPLITS if name in summary.splits}
+    counts = {name: summary.splits[name].images for name in TEST_SPLITS if name in summary.splits}
     for (split, count), part in zip(counts.items(), progress.split(*counts.values()), strict=True):
         folder.write_outputs(split, count, batches(split, count, part))
     outputs = {split: folder.outputs(split) for split in counts}

@@ -45,7 +45,9 @@ class JobImages:
 
     def __init__(self, stage: Stage, features: FeatureCache | None) -> None:
         self.stage, self._architecture = stage, stage.prepared.plan.student.architecture
-        self.encoder = cache(partial(encoder_for, self._architecture, cache=features))
+        self.encoder = cache(
+            partial(encoder_for, self._architecture, cache=features, task=stage.prepared.task)
+        )
 
     def outputs(self, model: CompiledModel, split: SplitName, rows: Sequence[int]) -> np.ndarray:
         return model.outputs(np.array(rows), partial(self.features, split))

@@ -1,7 +1,11 @@
 """The `prepare` stage: every image is read once, and run through whatever is frozen."""
 
+import torch
+
 from cotea_core.data.annotations.classes import class_columns
+from cotea_core.data.dataset.index import index_dataset
 from cotea_core.data.dataset.job_manifests import read_job_manifests
+from cotea_core.data.dataset.prepared import write_prepared
 from cotea_core.pipeline.artifacts import (
     ModelFolder,
     ModelNotes,
@@ -9,14 +13,14 @@ from cotea_core.pipeline.artifacts import (
     PreparedFolder,
     Stage,
 )
-from cotea_core.pipeline.features import StoredModelEncoder, encode_data
+from cotea_core.pipeline.features import StoredModelEncoder, choose_encoders, open_cache
 from cotea_core.pipeline.plan import Role, fit_to_images, make_plan
 from cotea_core.tasks import TASKS
 
 
 def prepare(stage: Stage) -> None:
-    context = stage.context
-    manifests = read_job_manifests(stage.spec, context.access, stage.progress)
+    context, task = stage.context, TASKS[stage.spec.task]
+    manifests = stage.manifests or read_job_manifests(stage.spec, context.access, stage.progress)
     spec, architectures = fit_to_images(stage.spec, manifests)
     stored = {
         domain: StoredModelEncoder(context.models[name], stage.device)
@@ -24,14 +28,23 @@ def prepare(stage: Stage) -> None:
         if name is not None
     }
     roles: tuple[Role, ...] = ("student",) if len(stored) == 2 else ("teachers", "student")
-    encoders = encode_data(stage, spec, {r: architectures[r] for r in roles}, stored.values())
+    needed = {role: architectures[role] for role in roles}
+    with (
+        open_cache(context) as cache,
+        index_dataset(manifests, torch.get_num_threads(), stage.progress, cache) as dataset,
+    ):
+        inputs = choose_encoders(needed, task, dataset, stage.device, cache)
+        encoders = [(each, dataset.value_ranges) for each in inputs.values()]
+        # A stored model takes deep images in the value ranges that it was trained with.
+        teachers = [(each, each.info.value_ranges) for each in stored.values()]
+        write_prepared(stage.output, dataset, [*encoders, *teachers], cache)
 
-    prepared = PreparedFolder(stage.output, TASKS[spec.task])
+    prepared = PreparedFolder(stage.output, task)
     splits = prepared.data.summary.splits
     plan = make_plan(
         spec, architectures, splits["source_train"].images, splits["target_train"].images
     )
-    prepared.write(Preparation(plan=plan, encoders=encoders))
+    prepared.write(Preparation(plan=plan, encoders={role: inputs[role].name for role in roles}))
     for domain, encoder in stored.items():
         _write_stored_teacher(prepared, domain, encoder)
 

@@ -1,11 +1,11 @@
 """Running one stage, or a whole job in this process."""
 
-import errno
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cotea_core.errors import CoteaError
+from cotea_core.data.dataset.job_manifests import JobManifests
+from cotea_core.errors import CoteaError, is_disk_full
 from cotea_core.networks.device import explaining_out_of_memory, use_threads
 from cotea_core.pipeline.artifacts import DEVICE_FILE, Stage
 from cotea_core.pipeline.check import check_job
@@ -25,11 +25,16 @@ _INFERENCE_STAGES = ("prepare", "export")
 
 
 def run_stage(
-    name: str, spec: JobSpec, inputs: Mapping[str, Path], output: Path, context: StageContext
+    name: str,
+    spec: JobSpec,
+    inputs: Mapping[str, Path],
+    output: Path,
+    context: StageContext,
+    manifests: JobManifests | None = None,
 ) -> None:
     """Reads the folders of the stages that `stage_graph` names, and fills the empty `output`."""
     use_threads(context.threads)
-    stage = Stage(spec, inputs, output, context)
+    stage = Stage(spec, inputs, output, context, manifests)
     context.monitor.device_chosen(stage.device.type)
     remedy = "lower training.batch_size or training.image_size"
     if name in _INFERENCE_STAGES:
@@ -39,7 +44,7 @@ def run_stage(
             _STAGES[name](stage)
         (output / DEVICE_FILE).write_text(stage.device.type)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_disk_full(error):
             raise
         raise CoteaError(
             "disk_full", f"The disk filled up during {name}. Free some space, then retry."
@@ -51,14 +56,15 @@ def run_job(spec: JobSpec, folder: Path | str, context: StageContext | None = No
     folder, context = Path(folder), context or StageContext()
     if any((folder / name).exists() for name in (BUNDLE_FOLDER, REPORT_FILE)):
         raise CoteaError("output_exists", "The folder already holds a model. Choose another.")
-    check_job(spec, context.access, context.models)
+    manifests: JobManifests | None = check_job(spec, context.access, context.models)
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder) as scratch:
         for name, needs in stage_graph(spec).items():
             context.monitor.stage_started(name)
             Path(scratch, name).mkdir()
             inputs = {need: Path(scratch, need) for need in needs}
-            run_stage(name, spec, inputs, Path(scratch, name), context)
+            run_stage(name, spec, inputs, Path(scratch, name), context, manifests)
+            manifests = None  # Only the first stage needs them, and they can be large.
         for result in (BUNDLE_FOLDER, REPORT_FILE):
             Path(scratch, "export", result).rename(folder / result)
     return Report.model_validate_json((folder / REPORT_FILE).read_bytes())

@@ -64,6 +64,13 @@ class Architecture(BaseModel, frozen=True):
         return self.trainable_blocks == "all"
 
     @property
+    def input_name(self) -> str:
+        """Names the input's shape in the feature cache's keys and in file names."""
+        return "x".join(
+            map(str, self.grid.model_dump().values() if self.grid else [self.image_size])
+        )
+
+    @property
     def input_size(self) -> tuple[int, int]:
         """Every image is resized to this height and width."""
         return self.grid.size if self.grid else (self.image_size, self.image_size)

@@ -120,7 +120,7 @@ def _score(
                     code=output.code, message=output.message, file=name
                 )
                 continue
-            ground_truth, add_mask = data.truth(row), partial(files.add_mask, name)
+            ground_truth, add_mask = data.ground_truth(row), partial(files.add_mask, name)
             fields, cells, predicted = task.postprocessor.row(
                 output.stored, classes, output.size, ground_truth, add_mask
             )

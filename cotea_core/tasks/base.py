@@ -53,3 +53,5 @@ class Task:
     bundle_limits: BundleLimits
     metric: type[Metric]
     postprocessor: Postprocessor
+    crop_margin: float
+    """Training pixels are stored this much larger than the input, to leave room for crops."""

@@ -14,7 +14,7 @@ from cotea_core.inference.predictor import Predictor
 from cotea_core.networks.device import best_device
 from cotea_core.pipeline import run_job
 from cotea_core.pipeline.artifacts import PreparedFolder
-from cotea_core.pipeline.features import TrunkEncoder
+from cotea_core.pipeline.features import FrozenLayersEncoder
 from cotea_core.report_page import render_html
 from cotea_core.runtime.compiled_model import CompiledModel
 from cotea_core.runtime.engine import TorchEngine
@@ -104,7 +104,7 @@ def test_the_report_names_each_stages_device(trained):
 
 @pytest.mark.parametrize("error", OUT_OF_GPU_MEMORY)
 def test_every_failed_allocation_is_out_of_memory(error, trained, digits, tmp_path, monkeypatch):
-    monkeypatch.setattr(TrunkEncoder, "__call__", raising(error))
+    monkeypatch.setattr(FrozenLayersEncoder, "__call__", raising(error))
     monkeypatch.setattr(CompiledModel, "outputs", raising(error))
     context = context_for(digits)
     for work in (

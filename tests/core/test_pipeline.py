@@ -13,7 +13,7 @@ from cotea_core.data.annotations.classes import class_columns
 from cotea_core.errors import CoteaError
 from cotea_core.inference.predictor import Predictor
 from cotea_core.pipeline import run_job
-from cotea_core.pipeline.features import TrunkEncoder
+from cotea_core.pipeline.features import FrozenLayersEncoder
 from cotea_core.stages import stage_graph
 from tests.core.jobs import DINO, context_for, run_stages, small_job
 
@@ -76,13 +76,13 @@ def test_target_labels_and_test_sets_change_no_weight(fields, digits, tmp_path):
 
 
 def test_the_trunk_runs_once_per_image_across_stages_and_jobs(digits, tmp_path, monkeypatch):
-    encode, encoded = TrunkEncoder.__call__, []
+    encode, encoded = FrozenLayersEncoder.__call__, []
 
     def counting(self, pixels):
         encoded.append(len(pixels))
         return encode(self, pixels)
 
-    monkeypatch.setattr(TrunkEncoder, "__call__", counting)
+    monkeypatch.setattr(FrozenLayersEncoder, "__call__", counting)
     context = context_for(digits, cache_folder=tmp_path / "cache")
     cold, warm = (run_job(small_job(), tmp_path / name, context) for name in ("cold", "warm"))
     assert sum(encoded) == len(list(digits.rglob("*.png")))
@@ -150,7 +150,7 @@ def test_exhausted_resources_have_a_code(fault, code, digits, tmp_path, monkeypa
     def failing(*_):
         raise fault
 
-    monkeypatch.setattr(TrunkEncoder, "__call__", failing)
+    monkeypatch.setattr(FrozenLayersEncoder, "__call__", failing)
     with pytest.raises(CoteaError) as failure:
         run_job(small_job(), tmp_path, context_for(digits))
     assert failure.value.code == code

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cotea_core.data.dataset.index import index_dataset
 from cotea_core.data.dataset.job_manifests import read_job_manifests
-from cotea_core.data.dataset.prepare import prepare_data
-from cotea_core.data.dataset.prepared import PreparedData
+from cotea_core.data.dataset.prepared import PreparedData, write_prepared
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
 from cotea_core.progress import UNWATCHED
@@ -97,8 +97,8 @@ class Pixels:
 
 
 def prepare(root, spec, output, encoders=None, cache=None, threads=2, progress=UNWATCHED):
-    encoders = encoders or [Pixels()]
-    prepare_data(
-        spec, access_to(root), encoders, output, cache=cache, threads=threads, progress=progress
-    )
+    manifests = read_job_manifests(spec, access_to(root), progress)
+    with index_dataset(manifests, threads, progress, cache) as dataset:
+        ranged = [(each, dataset.value_ranges) for each in encoders or [Pixels()]]
+        write_prepared(output, dataset, ranged, cache)
     return PreparedData(output)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from PIL import Image
 
-from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.dataset.index import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.schemas.labels import Coding
 from tests.data.samples import encode, job, picture, prepare, write

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.dataset.index import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
 from tests.data.samples import job, listed, problems_of, write, write_classes, write_pictures

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from cotea_core.data.dataset.index import validate_job
 from cotea_core.data.dataset.job_manifests import read_job_manifests
-from cotea_core.data.dataset.scan import validate_job
 from cotea_core.data.files.access import DataAccess
 from tests.data.samples import job, problems_of, write, write_classes
 

@@ -1,6 +1,6 @@
 from PIL import Image
 
-from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.dataset.index import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.demo import DEMO_JOB, write_demo_data
 from cotea_core.spec import JobSpec

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.dataset.index import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.schemas import limits
 from tests.data.samples import (

@@ -211,7 +211,7 @@ def test_damage_gives_pixels_or_a_reason(format, edits):
 def test_the_data_layer_needs_neither_torch_nor_the_heic_plugin():
     script = (
         "import sys; sys.modules.update(torch=None, pillow_heif=None)\n"
-        "import cotea_core.data.files.archives, cotea_core.data.dataset.prepare\n"
+        "import cotea_core.data.files.archives, cotea_core.data.dataset.prepared\n"
         "print(cotea_core.data.images.load_image(sys.stdin.buffer.read(), (4, 4)).pixels.shape)"
     )
     output = subprocess.check_output([sys.executable, "-c", script], input=encode(UPRIGHT))

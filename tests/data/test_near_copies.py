@@ -7,10 +7,10 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from cotea_core.data.annotations.hold_out import choose_held_out
-from cotea_core.data.dataset import scan
+from cotea_core.data.dataset import near_copies
 from cotea_core.data.dataset.feature_cache import FeatureCache
+from cotea_core.data.dataset.index import validate_job
 from cotea_core.data.dataset.near_copies import appearance_of, fingerprints_of, group_copies
-from cotea_core.data.dataset.scan import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.demo.digits import write_demo_data
 from cotea_core.progress import UNWATCHED
@@ -159,6 +159,6 @@ def test_a_second_job_takes_the_fingerprints_from_the_cache(root, monkeypatch):
     write_versions(root, "formats", range(10))
     with FeatureCache(root / "cache", 2**20) as cache:
         first = prepare(root, job("source", "target"), root / "a", cache=cache)
-        monkeypatch.delattr(scan, "appearance_of")
+        monkeypatch.delattr(near_copies, "appearance_of")
         second = prepare(root, job("source", "target"), root / "b", cache=cache)
     assert first.names("source_test") == second.names("source_test")

@@ -1,4 +1,4 @@
-"""`prepare_data`, and the dry run that shares its code."""
+"""Preparing a job's data, and the dry run that shares its steps."""
 
 import shutil
 
@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from cotea_core.data.annotations.hold_out import choose_held_out
-from cotea_core.data.dataset import scan
+from cotea_core.data.dataset import decoding
 from cotea_core.data.dataset.feature_cache import FeatureCache
-from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.dataset.index import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.images.load import load_image
 from cotea_core.errors import CoteaError
@@ -28,8 +28,8 @@ def root(tmp_path):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    calls, load = [], scan.load_sizes
-    monkeypatch.setattr(scan, "load_sizes", lambda *args: calls.append(args) or load(*args))
+    calls, load = [], decoding.load_sizes
+    monkeypatch.setattr(decoding, "load_sizes", lambda *args: calls.append(args) or load(*args))
     return calls
 
 
@@ -212,8 +212,8 @@ def test_progress_rises_to_one_and_can_stop_any_phase(root, tmp_path, calling):
         monitor = Monitor()
         monitor.should_stop = iter([False] * calls_allowed + [True]).__next__
         with pytest.raises(Stopped):
-            prepare(root, SPEC, tmp_path / "out", progress=Progress(monitor))
-        assert not (tmp_path / "out/data.json").exists()
+            prepare(root, SPEC, tmp_path / "stopped", progress=Progress(monitor))
+        assert not (tmp_path / "stopped/data.json").exists()
 
 
 def test_decoding_runs_only_a_little_ahead(root, tmp_path, decodes):
@@ -226,12 +226,12 @@ def test_decoding_runs_only_a_little_ahead(root, tmp_path, decodes):
             return super().__call__(pixels)
 
     prepare(root, SPEC, tmp_path / "out", [Watching()])
-    assert max(leads) <= 3 * scan.BATCH_SIZE
+    assert max(leads) <= 3 * decoding.BATCH_SIZE
 
 
 @pytest.mark.parametrize(("threads", "largest"), [(1, 4), (6, 6)])
 def test_large_images_come_in_small_batches(root, tmp_path, monkeypatch, threads, largest):
-    monkeypatch.setattr(scan, "_BATCH_PIXELS", 2 * 8 * 8)
+    monkeypatch.setattr(decoding, "_BATCH_PIXELS", 2 * 8 * 8)
     encoder = Pixels()
     prepare(root, SPEC, tmp_path / "out", [encoder], threads=threads)
     assert (max(encoder.batches), sum(encoder.batches)) == (largest, 64)

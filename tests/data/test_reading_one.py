@@ -23,7 +23,7 @@ from tests.data.scenes import (
 
 def for_model(root, manifest, task, classes):
     data = read_for_model(manifest, model(task, classes), DataAccess(root))
-    truths = [data.truth(row) for row in range(len(data.names))]
+    truths = [data.ground_truth(row) for row in range(len(data.names))]
     return dict(
         zip(data.names, [None if each is None else each.tolist() for each in truths], strict=True)
     )
@@ -83,7 +83,7 @@ def test_a_guess_at_a_samples_numbering_is_told(tmp_path, task, classes, numbers
 def truths(root, manifest, trained):
     data = read_for_model(manifest, trained, DataAccess(root))
     assert not data.warnings
-    return [data.truth(row).tolist() for row in range(len(data.names))]
+    return [data.ground_truth(row).tolist() for row in range(len(data.names))]
 
 
 def numbered(numbers):

@@ -82,7 +82,7 @@ def test_masks(tmp_path, values, save, options, classes, leaves_out):
         *({at: meant[at]} for at in meant),
     ]:
         write_scenes(tmp_path, "later", [drawn(list(shown.values()))])
-        truth = read_for_model("later", trained, DataAccess(tmp_path)).truth(0)
+        truth = read_for_model("later", trained, DataAccess(tmp_path)).ground_truth(0)
         assert truth.tolist() == scene(0, list(shown)).tolist()
 
 
@@ -103,7 +103,7 @@ def test_labels(tmp_path, source, classes):
     trained = model("classification", summary.classes, summary.coding)
     for at, label in enumerate(notes_of(trained)[1].values()):
         later = ManifestOptions(**numbered([label]))
-        assert read_for_model(later, trained, DataAccess(tmp_path)).truth(0) == at
+        assert read_for_model(later, trained, DataAccess(tmp_path)).ground_truth(0) == at
 
 
 def test_no_mask_value_is_promised_before_the_job_knows_it():

@@ -16,7 +16,7 @@ from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import load_model
 from cotea_core.inference.predictor import Predictor
 from cotea_core.pipeline import run_job, run_stage
-from cotea_core.pipeline.features import TrunkEncoder
+from cotea_core.pipeline.features import FrozenLayersEncoder
 from cotea_core.runtime import select
 from cotea_core.runtime.compiled_model import TrainableLayers, replace_low_margins
 from cotea_core.runtime.engine import Engine
@@ -176,13 +176,13 @@ def test_without_openvino_a_bundle_predicts_alike(trained, predictor, monkeypatc
 @pytest.fixture
 def encoded(monkeypatch):
     """Each call of a trunk, with its name and its number of images."""
-    encode, calls = TrunkEncoder.__call__, []
+    encode, calls = FrozenLayersEncoder.__call__, []
 
     def counting(self, pixels):
         calls.append((self.name, len(pixels)))
         return encode(self, pixels)
 
-    monkeypatch.setattr(TrunkEncoder, "__call__", counting)
+    monkeypatch.setattr(FrozenLayersEncoder, "__call__", counting)
     return calls
 
 

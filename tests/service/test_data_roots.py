@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from PIL import Image
 
-from cotea_core.data.dataset.scan import validate_job
+from cotea_core.data.dataset.index import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.spec import JobSpec
 from cotea_jobs.backend import Backend

@@ -1,13 +1,8 @@
 """Failures that depend on what is stored, and users' text made safe to show in them."""
 
-import errno
-import sqlite3
 from typing import Self
 
 from cotea_core.errors import CoteaError
-
-_SQLITE_DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
-_POSTGRES_DISK_FULL = "53100"
 
 
 class NotFound(CoteaError):
@@ -51,13 +46,3 @@ def unknown_dataset(dataset_id: str) -> NotFound:
 def printable(text: str) -> str:
     """Escapes whatever could start a new line or command a terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def is_disk_full(error: BaseException) -> bool:
-    """Whether a file or the database could not be written for want of space."""
-    cause = getattr(error, "orig", error)
-    return (
-        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        or getattr(cause, "sqlite_errorcode", None) in _SQLITE_DISK_FULL
-        or getattr(cause, "sqlstate", None) == _POSTGRES_DISK_FULL
-    )

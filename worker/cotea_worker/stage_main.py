@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from cotea_core.errors import CoteaError
+from cotea_core.errors import CoteaError, is_disk_full
 from cotea_core.progress import Eta, Monitor, Stopped
 from cotea_core.stages import StageContext
-from cotea_jobs.errors import ArtifactMissing, StoreRefused, StoreUnavailable, is_disk_full
+from cotea_jobs.errors import ArtifactMissing, StoreRefused, StoreUnavailable
 from cotea_jobs.process.logs import start_logging
 from cotea_jobs.schemas.assignment import Assignment, Attempt, ProgressUpdate, RunResult
 from cotea_jobs.schemas.bodies import ErrorView

@@ -6,10 +6,10 @@ from prometheus_client.exposition import choose_encoder
 
 from cotea_api.dependencies import BackendDep, LimitersDep, MetricsDep, ServingDep
 from cotea_api.errors import DISK_FULL, ApiError
+from cotea_core.errors import is_disk_full
 from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS, MethodEntry
 from cotea_core.schemas.presets import TaskName
 from cotea_jobs.db.heartbeats import live_slots
-from cotea_jobs.errors import is_disk_full
 from cotea_jobs.schemas.bodies import Health, Methods, MethodView
 
 router = APIRouter(tags=["service"])

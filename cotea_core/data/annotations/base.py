@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from cotea_core.data.annotations.mask_files import MaskFacts
-from cotea_core.data.dataset.prepared import PreparedWriter
-from cotea_core.data.dataset.statistics import Annotation, Entry
 from cotea_core.data.files.access import Area
 from cotea_core.data.files.problems import Problems
 from cotea_core.data.manifests.read import Listing
@@ -16,10 +15,29 @@ from cotea_core.data.manifests.records import Record
 from cotea_core.errors import Problem
 from cotea_core.schemas.data_summary import Unit
 from cotea_core.schemas.labels import Coding
-from cotea_core.schemas.splits import SplitName
 
 Listings = Mapping[str, Listing]
 """The labelled manifests, by the field that names them. The first fixes the classes."""
+
+
+class Annotation(NamedTuple):
+    """An image's label or mask."""
+
+    key: bytes
+    """Two annotations have the same key if they have the same content."""
+    amounts: tuple[tuple[int, int], ...]
+    """Each class that it shows, as its index with its number of images or pixels."""
+
+
+UNANNOTATED = Annotation(b"", ())
+
+
+class Entry(NamedTuple):
+    """One image of a split. Entries sort by content, so names cannot influence training."""
+
+    digest: bytes
+    annotation: Annotation
+    name: str
 
 
 class Inspected(NamedTuple):
@@ -28,16 +46,16 @@ class Inspected(NamedTuple):
     record: Record
     mask: MaskFacts | None = None
     fault: Problem | None = None
-    """One that `skip_unreadable` does not excuse."""
+    """This is a fault that `skip_unreadable` does not excuse."""
 
 
 class AnnotationReader(ABC):
-    """One job's annotations. The methods are called in the order in which they stand."""
+    """Reads one job's labels or masks. The methods are called in the order in which they stand."""
 
     unit: ClassVar[Unit]
-    """What a class's amount counts."""
-    share: ClassVar[float]
-    """About how much of an image's time goes to opening its annotation once."""
+    """A class's size is counted in these."""
+    time_share: ClassVar[float]
+    """Opening an annotation once takes about this share of its image's time."""
 
     def __init__(
         self,
@@ -51,7 +69,7 @@ class AnnotationReader(ABC):
         With a model's coding as `learned`, a manifest is read as its job would read a test set.
         """
         self.classes = list(given or ())
-        """Empty while only the masks can tell."""
+        """The list is empty while only the masks' pixels can tell the classes."""
         self.coding = Coding()
         self.warnings: list[str] = []
         self._learned = learned
@@ -61,7 +79,7 @@ class AnnotationReader(ABC):
 
     @abstractmethod
     def check(self, listing: Listing, *, complete: bool) -> Iterable[Problem]:
-        """Faults in the rows. If `complete`, every image needs an annotation."""
+        """Yields the faults in the rows. If `complete`, every image needs an annotation."""
 
     @abstractmethod
     def settle_classes(self, listings: Listings) -> None:
@@ -73,16 +91,16 @@ class AnnotationReader(ABC):
 
     @abstractmethod
     def annotate(self, field: str, inspected: Sequence[Inspected]) -> list[Annotation]:
-        """For each of a manifest's images. Manifests come in the order of `settle_classes`."""
+        """Gives each image's annotation. Manifests come in the order of `settle_classes`."""
 
     @abstractmethod
-    def hold_out(self, entries: Sequence[Entry], seed: int) -> set[bytes]:
-        """Which contents to keep for scoring."""
+    def choose_held_out(self, entries: Sequence[Entry], seed: int) -> set[bytes]:
+        """Gives the content hashes of the images to keep for scoring."""
 
     @abstractmethod
-    def truth(self, annotation: Annotation) -> np.ndarray:
-        """A 0-d class index, or a mask of them. Thread-safe."""
+    def ground_truth(self, annotation: Annotation) -> np.ndarray:
+        """Gives a 0-d class index, or a mask of class indices. Thread-safe."""
 
     @abstractmethod
-    def write(self, writer: PreparedWriter, split: SplitName, truths: Iterable[np.ndarray]) -> None:
-        """Stores a split's annotations."""
+    def save(self, stem: Path, ground_truth: Iterable[np.ndarray]) -> None:
+        """Stores a split's labels or masks in files whose paths start with `stem`."""

@@ -225,8 +225,10 @@ def check_class_list(classes: list[str], given: bool, limit: int, problems: Prob
 
 
 class ClassFinder:
+    """Finds a name in a class list, by its exact spelling or else by a loose one."""
+
     def __init__(
-        self, classes: list[str], title: str, origins: Mapping[str, Record] | None = None
+        self, classes: list[str], title: str = "", origins: Mapping[str, Record] | None = None
     ) -> None:
         """`origins` has the first image of each class that the source's labels named."""
         self.origins = origins or {}
@@ -371,17 +373,13 @@ def _match_labels(
 
 
 def class_columns(model: BundleInfo, classes: Sequence[str], domain: str) -> list[int]:
-    """Where each of the job's `classes` is among the model's logits."""
-    keys = [class_key(name) for name in model.classes]
-    # Another spelling will do, as it does between manifests, where only one class has it.
-    by_key = {key: column for column, key in enumerate(keys)}
-    spellings = Counter(keys)
-    columns = {name: by_key[key] for name in classes if spellings[key := class_key(name)] == 1}
-    columns |= {name: column for column, name in enumerate(model.classes)}
-    if unknown := [name for name in classes if name not in columns]:
+    """Gives the place of each of the job's `classes` among a stored model's logits."""
+    finder = ClassFinder(model.classes)
+    found = {name: finder.candidates(name) for name in classes}
+    if unknown := [name for name in classes if len(found[name]) != 1]:
         raise invalid_field(
             f"teachers.{domain}",
             f"The model cannot teach {unknown[:10]}: its classes are {model.classes[:10]}. "
             "Use a model that knows all of the source's classes.",
         )
-    return [columns[name] for name in classes]
+    return [found[name][0] for name in classes]

@@ -4,12 +4,32 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
+from cotea_core.data.annotations.base import AnnotationReader, Entry
+from cotea_core.schemas.splits import Split
+
 _HELD_OUT_ONE_IN = 5
 _MAX_HELD_OUT = 100
 
 
+def hold_out(
+    reader: AnnotationReader, source: Sequence[Entry], groups: Sequence[int], seed: int
+) -> dict[Split, list[Entry]]:
+    """Divides the source in two. Near copies stay on one side, unless no group can be spared.
+
+    `groups` gives, for each entry, the row of the first of its near copies.
+    """
+    pairs = [(entry, source[first].digest) for entry, first in zip(source, groups, strict=True)]
+    chosen = reader.choose_held_out([entry._replace(digest=group) for entry, group in pairs], seed)
+    held_out = {entry.digest for entry, group in pairs if group in chosen}
+    held_out = held_out or reader.choose_held_out(source, seed)
+    return {
+        Split.SOURCE_TRAIN: [entry for entry in source if entry.digest not in held_out],
+        Split.SOURCE_TEST: [entry for entry in source if entry.digest in held_out],
+    }
+
+
 def choose_held_out(images: Iterable[tuple[bytes, Hashable]], seed: int) -> set[bytes]:
-    """Which contents to hold out, from each image's content hash and class.
+    """Chooses the contents to hold out, from each image's content hash and class.
 
     Images with one hash go together, even where their labels differ.
     """
@@ -37,7 +57,7 @@ def choose_held_out(images: Iterable[tuple[bytes, Hashable]], seed: int) -> set[
 
 
 def choose_held_out_scenes(images: Sequence[tuple[bytes, Sequence[int]]], seed: int) -> set[bytes]:
-    """As `choose_held_out`, for images with many classes. Each class keeps a training image."""
+    """Chooses among images that show many classes, so that each class keeps a training image."""
     copies = Counter(digest for digest, _ in images)
     shown: defaultdict[bytes, set[int]] = defaultdict(set)
     for digest, classes in images:

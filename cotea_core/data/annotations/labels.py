@@ -1,28 +1,33 @@
 """Classification: one label for each image."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from cotea_core.data.annotations.base import AnnotationReader, Inspected, Listings
+from cotea_core.data.annotations.base import (
+    UNANNOTATED,
+    Annotation,
+    AnnotationReader,
+    Entry,
+    Inspected,
+    Listings,
+)
 from cotea_core.data.annotations.classes import match_classes
 from cotea_core.data.annotations.hold_out import choose_held_out
-from cotea_core.data.dataset.prepared import PreparedWriter
-from cotea_core.data.dataset.statistics import UNANNOTATED, Annotation, Entry
 from cotea_core.data.files.access import is_image_name
 from cotea_core.data.files.problems import problem_at, quoted
 from cotea_core.data.manifests.read import Listing, problem_of
 from cotea_core.data.manifests.records import Record
 from cotea_core.data.manifests.walk import role_of
 from cotea_core.errors import Problem
-from cotea_core.schemas.splits import SplitName
 
 _OTHER_TASK = 'To learn from masks, set "task": "segmentation".'
 
 
 class LabelReader(AnnotationReader):
     unit = "images"
-    share = 0.0
+    time_share = 0.0
 
     def check(self, listing: Listing, *, complete: bool) -> Iterator[Problem]:
         records, path = listing.records, listing.options.path
@@ -62,14 +67,18 @@ class LabelReader(AnnotationReader):
         }
         return [annotations.get(each.record.label, UNANNOTATED) for each in inspected]
 
-    def hold_out(self, entries: Sequence[Entry], seed: int) -> set[bytes]:
+    def choose_held_out(self, entries: Sequence[Entry], seed: int) -> set[bytes]:
         return choose_held_out(((entry.digest, entry.annotation.key) for entry in entries), seed)
 
-    def truth(self, annotation: Annotation) -> np.ndarray:
+    def ground_truth(self, annotation: Annotation) -> np.ndarray:
         return np.array(int.from_bytes(annotation.key), np.int64)
 
-    def write(self, writer: PreparedWriter, split: SplitName, truths: Iterable[np.ndarray]) -> None:
-        writer.write_labels(split, truths)
+    def save(self, stem: Path, ground_truth: Iterable[np.ndarray]) -> None:
+        np.save(f"{stem}.labels.npy", np.fromiter(ground_truth, np.int64))
+
+
+def load_labels(stem: Path) -> np.ndarray:
+    return np.asarray(np.load(f"{stem}.labels.npy"))
 
 
 def _signs_of_masks(records: Sequence[Record], labels: set[str]) -> str | None:

@@ -1,19 +1,26 @@
 """Segmentation: a mask for each image."""
 
 import hashlib
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, overload
 
 import numpy as np
 
-from cotea_core.data.annotations.base import AnnotationReader, Inspected, Listings
+from cotea_core.data.annotations.base import (
+    UNANNOTATED,
+    Annotation,
+    AnnotationReader,
+    Entry,
+    Inspected,
+    Listings,
+)
 from cotea_core.data.annotations.classes import ClassFinder, check_class_list
 from cotea_core.data.annotations.hold_out import choose_held_out_scenes
 from cotea_core.data.annotations.mask_classes import MaskClasses
 from cotea_core.data.annotations.mask_files import MaskFacts, read_mask
-from cotea_core.data.dataset.prepared import PreparedWriter
-from cotea_core.data.dataset.statistics import UNANNOTATED, Annotation, Entry
 from cotea_core.data.files.access import Area
 from cotea_core.data.files.problems import error_at, problem_at
 from cotea_core.data.images.load import Size, read_file, upright_size
@@ -22,7 +29,7 @@ from cotea_core.data.manifests.records import MaskSource, Record
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.schemas import limits
 from cotea_core.schemas.labels import IGNORE
-from cotea_core.schemas.splits import SOURCE_FIELD, SplitName
+from cotea_core.schemas.splits import SOURCE_FIELD
 
 _UNREADABLE = {
     "missing_file": "missing_mask",
@@ -42,7 +49,7 @@ class _Mask(NamedTuple):
 
 class MaskReader(AnnotationReader):
     unit = "pixels"
-    share = 0.05
+    time_share = 0.05
 
     def check(self, listing: Listing, *, complete: bool) -> Iterator[Problem]:
         records = listing.records
@@ -110,11 +117,11 @@ class MaskReader(AnnotationReader):
             self._problems.add(field, [problem_at("missing_label", cause, listing.options.path)])
         return annotations
 
-    def hold_out(self, entries: Sequence[Entry], seed: int) -> set[bytes]:
+    def choose_held_out(self, entries: Sequence[Entry], seed: int) -> set[bytes]:
         scenes = [(each.digest, [at for at, _ in each.annotation.amounts]) for each in entries]
         return choose_held_out_scenes(scenes, seed)
 
-    def truth(self, annotation: Annotation) -> np.ndarray:
+    def ground_truth(self, annotation: Annotation) -> np.ndarray:
         name, source, area, digest, indices = self._masks[annotation.key]
         try:
             mask = read_mask(source, area)
@@ -124,8 +131,13 @@ class MaskReader(AnnotationReader):
             raise error_at("data_changed", "The file changed while it was read. Try again.", name)
         return mask.painted(indices)
 
-    def write(self, writer: PreparedWriter, split: SplitName, truths: Iterable[np.ndarray]) -> None:
-        writer.write_masks(split, truths)
+    def save(self, stem: Path, ground_truth: Iterable[np.ndarray]) -> None:
+        places = []
+        with Path(f"{stem}.masks").open("wb") as stream:
+            for mask in ground_truth:
+                start = stream.tell()
+                places.append((start, stream.write(zlib.compress(mask.data, 1)), *mask.shape))
+        np.save(f"{stem}.masks.npy", np.array(places, np.int64))
 
     def _match(self, field: str, masks: dict[str, MaskFacts]) -> dict[str, list[int]]:
         matcher, inferring = self._matcher, not self.classes
@@ -148,6 +160,34 @@ class MaskReader(AnnotationReader):
         before = len(self._problems)
         check_class_list(self.classes, bool(self._given), limits.MAX_MASK_CLASSES, self._problems)
         return len(self._problems) == before
+
+
+class _SavedMasks(Sequence[np.ndarray]):
+    """Masks that lie in one file, each compressed on its own."""
+
+    def __init__(self, file: Path, places: np.ndarray) -> None:
+        self._file = file
+        self._places = places
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @overload
+    def __getitem__(self, row: int) -> np.ndarray: ...
+    @overload
+    def __getitem__(self, row: slice) -> "_SavedMasks": ...
+    def __getitem__(self, row: int | slice) -> "np.ndarray | _SavedMasks":
+        if isinstance(row, slice):
+            return _SavedMasks(self._file, self._places[row])
+        start, length, height, width = self._places[int(row)].tolist()
+        with self._file.open("rb") as stream:
+            stream.seek(start)
+            pixels = bytearray(zlib.decompress(stream.read(length)))
+        return np.frombuffer(pixels, np.uint8).reshape(height, width)
+
+
+def load_masks(stem: Path) -> Sequence[np.ndarray]:
+    return _SavedMasks(Path(f"{stem}.masks"), np.load(f"{stem}.masks.npy"))
 
 
 def _size_of(image: str, area: Area) -> Size | None:

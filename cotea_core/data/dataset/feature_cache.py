@@ -5,17 +5,17 @@ import hashlib
 import io
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from cotea_core.data.images.load import LOADER_VERSION, Size
-from cotea_core.errors import CoteaError
+from cotea_core.errors import CoteaError, is_disk_full
 from cotea_core.schemas.data_summary import ValueRanges
-from cotea_core.schemas.splits import SplitName
+from cotea_core.schemas.splits import Split
 
 # Rows have their own table, because marking a record as used rewrites the whole record.
 # The journal is SQLite's default one: WAL has a corruption bug in versions still common.
@@ -44,32 +44,36 @@ _LOCK_TIMEOUT_SECONDS = 300
 # Saving each batch's uses at once would make a job that only reads wait for the disk.
 _MAX_UNSAVED_USES = 4096
 
+Item = TypeVar("Item")
+
 
 class Encoder(Protocol):
+    """Turns decoded images into the rows that are stored for training."""
+
     @property
     def name(self) -> str:
-        """File-safe, and unique to what the encoder computes: it is part of the cache's key."""
+        """The name is part of file names and cache keys, so it is unique to what is computed."""
 
     @property
     def cacheable(self) -> bool:
         """Whether later jobs may reuse its rows. If so, it has one size for all splits."""
 
-    def size(self, split: SplitName) -> Size:
-        """Of the images that it takes."""
+    def size(self, split: Split) -> Size:
+        """The height and width to which this split's images are resized."""
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """From N x height x width x 3 uint8 to N rows of any one shape and dtype."""
+        """Maps N x height x width x 3 uint8 pixels to N rows of any one shape and dtype."""
 
 
 def cache_key(encoder: Encoder, digest: bytes, ranges: ValueRanges | None) -> bytes:
-    """`digest` is the SHA-256 of the image's file."""
+    """The key of the encoder's row for the file whose SHA-256 is `digest`."""
     recipe = f"{LOADER_VERSION}/{encoder.name}/{ranges and ranges.model_dump_json()}"
     # The content comes first: rows are visited in its order, and so then is the cache's index.
     return digest + hashlib.sha256(recipe.encode()).digest()[:16]
 
 
 class FeatureCache:
-    """Arrays by key, dropping the least recently used past `max_bytes`.
+    """Stores arrays by key, and drops the least recently used past `max_bytes`.
 
     Processes on one host may share the folder. An instance belongs to one thread.
     """
@@ -94,7 +98,7 @@ class FeatureCache:
             self._database.executescript("PRAGMA incremental_vacuum")
 
     def get(self, keys: Iterable[bytes]) -> dict[bytes, np.ndarray]:
-        """The arrays that are there, which now count as used."""
+        """Gives the arrays that are there, and marks them as used."""
         query = "SELECT npy FROM entries JOIN arrays USING (id) WHERE key = ?"
         with _explaining_failures():
             found = {key: npy for key in keys for (npy,) in self._database.execute(query, (key,))}
@@ -102,6 +106,12 @@ class FeatureCache:
         if len(self._unsaved_uses) > _MAX_UNSAVED_USES:
             self.put({})
         return {key: np.load(io.BytesIO(npy)) for key, npy in found.items()}
+
+    def holds(self, keys: Iterable[bytes]) -> bool:
+        """Whether every one of the keys is there."""
+        query = "SELECT 1 FROM entries WHERE key = ?"
+        with _explaining_failures():
+            return all(self._database.execute(query, (key,)).fetchall() for key in keys)
 
     def put(self, arrays: Mapping[bytes, np.ndarray]) -> None:
         """Stores the arrays, saves the uses so far, and drops what no longer fits."""
@@ -135,15 +145,42 @@ class FeatureCache:
             yield self._database
 
 
+class CacheLookup(Generic[Item]):
+    """Gets the rows of some items from a cache, if there is one, and computes the others.
+
+    The cached rows are fetched at once, so that no other process can evict them before their use.
+    """
+
+    def __init__(self, cache: FeatureCache | None, keys: Mapping[Item, bytes]) -> None:
+        self._cache, self._keys = cache, keys
+        stored = cache.get(keys.values()) if cache else {}
+        self.hits = {item: stored[key] for item, key in keys.items() if key in stored}
+
+    def get_or_compute(
+        self,
+        compute: Callable[[list[Item]], Iterable[np.ndarray | None]],
+        only: Iterable[Item] | None = None,
+    ) -> dict[Item, np.ndarray]:
+        """`compute` gives a row or None for each miss, of all items or of `only` some."""
+        misses = [item for item in (self._keys if only is None else only) if item not in self.hits]
+        computed = zip(misses, compute(misses) if misses else (), strict=True)
+        new = {item: row for item, row in computed if row is not None}
+        if self._cache and new:
+            self._cache.put({self._keys[item]: row for item, row in new.items()})
+        return self.hits | new
+
+
 @contextmanager
 def _explaining_failures() -> Iterator[None]:
     try:
         yield
     except sqlite3.DatabaseError as error:
-        kind = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if kind == sqlite3.SQLITE_FULL:
+        if is_disk_full(error):
             raise OSError(errno.ENOSPC, "The cache's disk is full") from error
-        if kind in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (
+            sqlite3.SQLITE_CORRUPT,
+            sqlite3.SQLITE_NOTADB,
+        ):
             message = f"The cache is damaged. Delete its file, {_FILE}: it is built again."
             raise CoteaError("damaged_cache", message) from error
         raise

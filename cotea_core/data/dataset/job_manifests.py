@@ -14,7 +14,7 @@ from cotea_core.data.images.load import Size, header_size
 from cotea_core.data.manifests.read import Listing, read_manifest
 from cotea_core.errors import CoteaError
 from cotea_core.progress import UNWATCHED, Progress
-from cotea_core.schemas.splits import TRAINING_SPLITS, UNLABELLED, Split, SplitName, field_of
+from cotea_core.schemas.splits import TRAINING_SPLITS, Split
 from cotea_core.spec import JobSpec
 
 ANNOTATION_READERS: dict[str, type[AnnotationReader]] = {
@@ -30,7 +30,7 @@ class JobManifests:
     """A job's parsed manifests. Indexing their files adds to the reader and to the problems."""
 
     spec: JobSpec
-    listings: dict[SplitName, Listing]
+    listings: dict[Split, Listing]
     annotation_reader: AnnotationReader
     problems: Problems
 
@@ -54,13 +54,13 @@ def read_job_manifests(
         )
         if not listing:
             continue
-        if split != UNLABELLED:
+        if split.labelled:
             faults = list(annotation_reader.check(listing, complete=True))
-            problems.add(field_of(split), faults)
+            problems.add(split.field, faults)
             # Each of its images would otherwise repeat the fault.
             if any(fault.code in ("wrong_task", "missing_mask") for fault in faults):
                 continue
-            labelled[field_of(split)] = listing
+            labelled[split.field] = listing
         listings[split] = listing
     annotation_reader.settle_classes(labelled)
     return JobManifests(spec, listings, annotation_reader, problems)

@@ -6,9 +6,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from cotea_core.data.annotations.base import Entry
+from cotea_core.data.dataset.decoding import ImageReader
+from cotea_core.data.dataset.feature_cache import CacheLookup, FeatureCache
 from cotea_core.data.images.load import LOADER_VERSION, is_deep, load_image, load_samples
 from cotea_core.data.manifests.records import known_split
 from cotea_core.progress import Progress
+from cotea_core.schemas.splits import Split
 
 SIDE = 24
 """A fingerprint has this many spatial frequencies along each axis."""
@@ -66,13 +70,22 @@ def appearance_of(content: bytes) -> bytes:
     return signs.tobytes() + bytes(tint) + hashlib.sha256(values.tobytes()).digest()[:8]
 
 
-def appearance_key(digest: bytes) -> bytes:
-    """Where the cache keeps the appearance of the file with this SHA-256."""
-    return digest + _CACHE_SUFFIX
+def read_appearances(
+    images: ImageReader, split: Split, entries: Iterable[Entry], cache: FeatureCache | None
+) -> dict[bytes, bytes]:
+    """Gives the appearance of each decodable image by its SHA-256, from the cache if possible."""
+    by_digest = {entry.digest: entry for entry in entries}
+
+    def compute(digests: list[bytes]) -> Iterator[np.ndarray | None]:
+        for found in images.map(appearance_of, split, [by_digest[each] for each in digests]):
+            yield np.frombuffer(found, np.uint8) if found else None
+
+    lookup = CacheLookup(cache, {digest: digest + _CACHE_SUFFIX for digest in by_digest})
+    return {digest: row.tobytes() for digest, row in lookup.get_or_compute(compute).items()}
 
 
 def fingerprints_of(images: Iterable[tuple[bytes | None, bytes, str]]) -> np.ndarray:
-    """From each image's appearance, if it could be decoded, its SHA-256 and its name."""
+    """Builds fingerprints from each image's appearance (if decodable), SHA-256 and name."""
     rows = (
         (appearance or _NO_APPEARANCE + digest[:8]) + _photo_of(name)
         for appearance, digest, name in images
@@ -81,7 +94,7 @@ def fingerprints_of(images: Iterable[tuple[bytes | None, bytes, str]]) -> np.nda
 
 
 def parse_fingerprints(content: bytes) -> np.ndarray:
-    """Any bytes will do, so a bundle that anyone wrote needs no check."""
+    """Reads stored fingerprints. Any bytes will do, so an untrusted bundle needs no check."""
     return np.frombuffer(content, FINGERPRINT, len(content) // FINGERPRINT.itemsize)
 
 
@@ -95,7 +108,7 @@ def _photo_of(name: str) -> bytes:
 
 
 def group_copies(fingerprints: np.ndarray, progress: Progress) -> list[int]:
-    """For each image, the row of the first one in its group of copies."""
+    """Gives, for each image, the row of the first one in its group of copies."""
     first = list(range(len(fingerprints)))
     members = {row: [row] for row in first}
 
@@ -131,7 +144,7 @@ def find_copies(new: np.ndarray, known: np.ndarray, progress: Progress) -> np.nd
 
 
 def _alike_pairs(fingerprints: np.ndarray, progress: Progress) -> np.ndarray:
-    """Pairs of rows, the closest first. Only the images in one bucket are compared."""
+    """Finds the pairs of near copies, closest first. Only images in one bucket are compared."""
     limits = np.ones(len(fingerprints))
     found: dict[tuple[int, int], float] = {}
     for rows in _buckets(fingerprints):

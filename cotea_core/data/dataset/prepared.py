@@ -2,21 +2,25 @@
 
 import hashlib
 import json
-import zlib
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import overload
 
 import numpy as np
 from pydantic import BaseModel
 
-from cotea_core.data.dataset.statistics import Entry
+from cotea_core.data.annotations.base import Entry
+from cotea_core.data.annotations.labels import load_labels
+from cotea_core.data.annotations.masks import load_masks
+from cotea_core.data.dataset.decoding import Batch, DecodedImages, View, batched
+from cotea_core.data.dataset.feature_cache import CacheLookup, Encoder, FeatureCache, cache_key
+from cotea_core.data.dataset.index import DatasetIndex
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.files.problems import error_at
 from cotea_core.data.images.load import read_file
 from cotea_core.errors import CoteaError
-from cotea_core.schemas.data_summary import DataSummary
-from cotea_core.schemas.splits import UNLABELLED, SplitName
+from cotea_core.schemas.data_summary import DataSummary, ValueRanges
+from cotea_core.schemas.splits import Split
 
 _INDEX_FILE = "data.json"
 _FINGERPRINTS_FILE = "source_train.fingerprints"
@@ -31,35 +35,11 @@ class _RowLayout(BaseModel):
 class _Index(BaseModel):
     summary: DataSummary
     layouts: dict[str, _RowLayout]
-    uploads: dict[SplitName, str | None]
+    uploads: dict[Split, str | None]
 
 
-def _inputs_file(split: SplitName, encoder_name: str) -> str:
+def _inputs_file(split: Split, encoder_name: str) -> str:
     return f"{split}.{encoder_name}.raw"
-
-
-class _Masks(Sequence[np.ndarray]):
-    """Compressed one by one, in one file."""
-
-    def __init__(self, file: Path, places: np.ndarray) -> None:
-        self._file = file
-        self._places = places
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    @overload
-    def __getitem__(self, row: int) -> np.ndarray: ...
-    @overload
-    def __getitem__(self, row: slice) -> "_Masks": ...
-    def __getitem__(self, row: int | slice) -> "np.ndarray | _Masks":
-        if isinstance(row, slice):
-            return _Masks(self._file, self._places[row])
-        start, length, height, width = self._places[int(row)].tolist()
-        with self._file.open("rb") as stream:
-            stream.seek(start)
-            pixels = bytearray(zlib.decompress(stream.read(length)))
-        return np.frombuffer(pixels, np.uint8).reshape(height, width)
 
 
 class PreparedData:
@@ -70,32 +50,32 @@ class PreparedData:
         self._folder = folder
         self._layouts = index.layouts
         self._uploads = index.uploads
-        self._names: dict[SplitName, list[str]] = {}
+        self._names: dict[Split, list[str]] = {}
         self.summary: DataSummary = index.summary
         self.classes: list[str] = index.summary.classes
-        self.splits: list[SplitName] = list(index.summary.splits)
+        self.splits: list[Split] = list(index.summary.splits)
 
-    def inputs(self, split: SplitName, encoder_name: str) -> np.ndarray:
-        """The encoder's rows, mapped read-only from disk."""
+    def inputs(self, split: Split, encoder_name: str) -> np.ndarray:
+        """Gives the encoder's rows, mapped read-only from disk."""
         file = _inputs_file(split, encoder_name)
         layout = self._layouts[file]
         shape = (self.summary.splits[split].images, *layout.shape)
         return np.memmap(self._folder / file, layout.dtype, "r", shape=shape)
 
-    def labels(self, split: SplitName) -> np.ndarray:
-        """Indices into `classes`, as int64."""
-        if split == UNLABELLED:
+    def labels(self, split: Split) -> np.ndarray:
+        """Gives each image's index into `classes`, as int64."""
+        if split == Split.TARGET_TRAIN:
             raise ValueError("The target's training images have no labels.")
-        return np.asarray(np.load(self._folder / f"{split}.labels.npy"))
+        return load_labels(self._folder / split)
 
-    def masks(self, split: SplitName) -> Sequence[np.ndarray]:
-        """Indices into `classes` or `IGNORE`, as uint8, each at its image's own upright size."""
-        if split == UNLABELLED:
+    def masks(self, split: Split) -> Sequence[np.ndarray]:
+        """Gives uint8 masks of class indices or `IGNORE`, each at its image's upright size."""
+        if split == Split.TARGET_TRAIN:
             raise ValueError("The target's training images have no masks.")
-        return _Masks(self._folder / f"{split}.masks", np.load(self._folder / f"{split}.masks.npy"))
+        return load_masks(self._folder / split)
 
-    def read_image(self, split: SplitName, row: int, access: DataAccess) -> bytes:
-        """The original file, as it was when it was prepared."""
+    def read_image(self, split: Split, row: int, access: DataAccess) -> bytes:
+        """Reads the original file, and raises if it has changed since it was prepared."""
         if split not in self._names:
             self._names[split] = self.names(split)
         name = self._names[split][row]
@@ -110,56 +90,90 @@ class PreparedData:
         return content
 
     def fingerprints(self) -> bytes:
-        """Of the source's training images. Empty if an earlier release prepared the data."""
+        """Gives the source's training fingerprints. An earlier release stored none."""
         file = self._folder / _FINGERPRINTS_FILE
         return file.read_bytes() if file.exists() else b""
 
-    def names(self, split: SplitName) -> list[str]:
-        """The files, as the user knows them."""
+    def names(self, split: Split) -> list[str]:
+        """Gives the images' paths, as the user knows them."""
         return list(json.loads((self._folder / f"{split}.names.json").read_bytes()))
 
 
-class PreparedWriter:
-    """Fills the folder. `PreparedData` can open it only after `finish`."""
+def write_prepared(
+    folder: Path,
+    dataset: DatasetIndex,
+    ranged_encoders: Iterable[tuple[Encoder, ValueRanges | None]],
+    cache: FeatureCache | None,
+) -> None:
+    """Fills `folder` for `PreparedData`, or raises one `CoteaError` with every problem.
 
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / _INDEX_FILE).unlink(missing_ok=True)
-        self._folder = folder
-        self._layouts: dict[str, _RowLayout] = {}
-        self._uploads: dict[SplitName, str | None] = {}
+    Each encoder comes with the value ranges in which it takes deep images.
+    """
+    # Encoders with one name give the same rows, so only one of them runs.
+    encoders = dict({pair[0].name: pair for pair in ranged_encoders}.values())
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _INDEX_FILE).unlink(missing_ok=True)
+    layouts: dict[str, _RowLayout] = {}
+    largest = max(math.prod(encoder.size(split)) for encoder in encoders for split in Split)
+    for split, entries in dataset.entries.items():
+        views = {encoder: View(encoder.size(split), ranges) for encoder, ranges in encoders.items()}
+        chunks = batched(entries, dataset.images.batch_size(largest))
+        batches = (_EncodingBatch(chunk, views, cache) for chunk in chunks)
+        for batch, decoded in dataset.decode(split, batches):
+            # A doomed job still decodes everything, so that one answer names every fault.
+            for encoder in encoders if decoded and not dataset.is_doomed else ():
+                file = folder / _inputs_file(split, encoder.name)
+                _append_rows(file, batch.encode(encoder, decoded), layouts)
+    dataset.check()
+    dataset.problems.raise_if_any()
 
-    def append_inputs(self, split: SplitName, encoder_name: str, rows: np.ndarray) -> None:
-        file = _inputs_file(split, encoder_name)
-        layout = _RowLayout(dtype=rows.dtype.str, shape=rows.shape[1:])
-        mode = "ab" if file in self._layouts else "wb"
-        if self._layouts.setdefault(file, layout) != layout:
-            raise ValueError(f"The encoder {encoder_name} changed its rows' shape or dtype.")
-        with (self._folder / file).open(mode) as stream:
-            stream.write(rows.tobytes())
-
-    def write_labels(self, split: SplitName, labels: Iterable[np.ndarray]) -> None:
-        np.save(self._folder / f"{split}.labels.npy", np.fromiter(labels, np.int64))
-
-    def write_masks(self, split: SplitName, masks: Iterable[np.ndarray]) -> None:
-        places = []
-        with (self._folder / f"{split}.masks").open("wb") as stream:
-            for mask in masks:
-                start = stream.tell()
-                places.append((start, stream.write(zlib.compress(mask.data, 1)), *mask.shape))
-        np.save(self._folder / f"{split}.masks.npy", np.array(places, np.int64))
-
-    def write_origins(self, split: SplitName, entries: Sequence[Entry], upload: str | None) -> None:
+    uploads = {}
+    for split, entries in dataset.entries.items():
+        uploads[split] = dataset.manifests.listings[dataset.images.listed_in(split)].options.dataset
         names = [entry.name for entry in entries]
-        (self._folder / f"{split}.names.json").write_text(json.dumps(names), "utf-8")
+        (folder / f"{split}.names.json").write_text(json.dumps(names), "utf-8")
         digests = np.frombuffer(b"".join(entry.digest for entry in entries), np.uint8)
-        np.save(self._folder / f"{split}.digests.npy", digests.reshape(len(entries), -1))
-        self._uploads[split] = upload
+        np.save(folder / f"{split}.digests.npy", digests.reshape(len(entries), -1))
+        if split.labelled:
+            dataset.manifests.annotation_reader.save(folder / split, dataset.ground_truth(split))
+    # Entries are in order of content, so the first ones are a fair sample.
+    sample = dataset.entries[Split.SOURCE_TRAIN][:_MOST_FINGERPRINTS]
+    (folder / _FINGERPRINTS_FILE).write_bytes(dataset.fingerprints(sample).tobytes())
+    index = _Index(summary=dataset.summarise(), layouts=layouts, uploads=uploads)
+    (folder / _INDEX_FILE).write_text(index.model_dump_json(), "utf-8")
 
-    def write_fingerprints(self, fingerprints: np.ndarray) -> None:
-        """They are in order of content, so the first ones are a fair sample."""
-        (self._folder / _FINGERPRINTS_FILE).write_bytes(fingerprints[:_MOST_FINGERPRINTS].tobytes())
 
-    def finish(self, summary: DataSummary) -> None:
-        index = _Index(summary=summary, layouts=self._layouts, uploads=self._uploads)
-        (self._folder / _INDEX_FILE).write_text(index.model_dump_json(), "utf-8")
+class _EncodingBatch(Batch):
+    """A batch that has an image decoded only for the encoders whose rows of it are not cached."""
+
+    def __init__(
+        self, entries: Sequence[Entry], views: Mapping[Encoder, View], cache: FeatureCache | None
+    ) -> None:
+        self._views = views
+        self._lookups = {
+            encoder: CacheLookup(
+                cache if encoder.cacheable else None,
+                {each.digest: cache_key(encoder, each.digest, view.ranges) for each in entries},
+            )
+            for encoder, view in views.items()
+        }
+        self.images = [
+            (entry, {views[it] for it in views if entry.digest not in self._lookups[it].hits})
+            for entry in entries
+        ]
+
+    def encode(self, encoder: Encoder, decoded: DecodedImages) -> np.ndarray:
+        pixels, view = {entry.digest: each for entry, each in decoded}, self._views[encoder]
+        rows = self._lookups[encoder].get_or_compute(
+            lambda misses: encoder(np.stack([pixels[each][view] for each in misses])), only=pixels
+        )
+        return np.stack([rows[entry.digest] for entry, _ in decoded])
+
+
+def _append_rows(file: Path, rows: np.ndarray, layouts: dict[str, _RowLayout]) -> None:
+    layout = _RowLayout(dtype=rows.dtype.str, shape=rows.shape[1:])
+    mode = "ab" if file.name in layouts else "wb"
+    if layouts.setdefault(file.name, layout) != layout:
+        raise ValueError(f"The rows of {file.name} changed their shape or dtype.")
+    with file.open(mode) as stream:
+        stream.write(rows.tobytes())

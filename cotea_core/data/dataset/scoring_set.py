@@ -6,10 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from cotea_core.data.annotations.base import AnnotationReader
+from cotea_core.data.annotations.base import UNANNOTATED, Annotation, AnnotationReader
 from cotea_core.data.annotations.classes import ClassFinder
 from cotea_core.data.dataset.job_manifests import ANNOTATION_READERS
-from cotea_core.data.dataset.statistics import UNANNOTATED, Annotation
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.files.problems import Problems, problem_at
 from cotea_core.data.images.load import read_file
@@ -44,10 +43,12 @@ class ModelData:
         """Raises `CoteaError` if the file cannot be read. Thread-safe."""
         return read_file(self._listing.area.locate(self.names[row]))
 
-    def truth(self, row: int) -> np.ndarray | None:
+    def ground_truth(self, row: int) -> np.ndarray | None:
         """A 0-d class index or a mask of them; None if the image has none. Thread-safe."""
         annotation = self._annotations[row]
-        return None if annotation is UNANNOTATED else self._annotation_reader.truth(annotation)
+        return (
+            None if annotation is UNANNOTATED else self._annotation_reader.ground_truth(annotation)
+        )
 
 
 def check_for_model(manifest: Manifest, model: Model, access: DataAccess) -> None:
@@ -124,7 +125,7 @@ def _without_wrapper(listing: Listing, classes: Sequence[str]) -> Listing:
     }
     if others or file or listing.options.items or not label:
         return listing
-    if ClassFinder(list(classes), "").candidates(label):
+    if ClassFinder(list(classes)).candidates(label):
         return listing
     return replace(
         listing,

@@ -4,71 +4,48 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress, pairwise, product
-from typing import NamedTuple
 
 import numpy as np
 
+from cotea_core.data.annotations.base import AnnotationReader, Entry
 from cotea_core.data.dataset.near_copies import find_copies
 from cotea_core.data.files.problems import quoted
 from cotea_core.progress import Progress
-from cotea_core.schemas.data_summary import DataSummary, Duplicates, SplitSummary, Unit
-from cotea_core.schemas.labels import Coding
-from cotea_core.schemas.splits import TRAINING_SPLITS, UNLABELLED, SplitName, field_of
+from cotea_core.schemas.data_summary import DataSummary, Duplicates, SplitSummary, Unit, ValueRanges
+from cotea_core.schemas.splits import TEST_SPLITS, TRAINING_SPLITS, Split
 
 _EXAMPLES = 5
 _FEW_IMAGES = 5
 _STRONG_IMBALANCE = 10
-_TEST: tuple[SplitName, ...] = ("source_test", "target_test")
-
-
-class Annotation(NamedTuple):
-    """An image's label or mask."""
-
-    key: bytes
-    """Stands for its content."""
-    amounts: tuple[tuple[int, int], ...]
-    """The index of each class in it, and how many images or pixels that has."""
-
-
-UNANNOTATED = Annotation(b"", ())
-
-
-class Entry(NamedTuple):
-    """One image of a split. Entries sort by content, so names cannot influence training."""
-
-    digest: bytes
-    annotation: Annotation
-    name: str
 
 
 def describe(
-    entries: Mapping[SplitName, Sequence[Entry]],
-    classes: list[str],
+    entries: Mapping[Split, Sequence[Entry]],
+    annotations: AnnotationReader,
     *,
-    coding: Coding,
-    unit: Unit,
-    skipped: Mapping[SplitName, int],
+    value_ranges: ValueRanges,
+    skipped: Mapping[Split, int],
     held_out: bool,
     duplicates: list[Duplicates],
     warnings: Sequence[str],
 ) -> DataSummary:
+    classes, unit = annotations.classes, annotations.unit
     splits = {
-        split: _describe_split(
-            each, None if split == UNLABELLED else classes, skipped.get(split, 0)
-        )
+        split: _describe_split(each, classes if split.labelled else None, skipped.get(split, 0))
         for split, each in entries.items()
     }
     return DataSummary(
         classes=classes,
-        coding=coding,
+        coding=annotations.coding,
+        value_ranges=value_ranges,
         unit=unit,
         splits=splits,
         source_test_held_out=held_out,
         duplicates=duplicates,
         warnings=[
             *warnings,
-            *_doubts(entries, splits, duplicates),
-            *_class_doubts(splits, unit, held_out),
+            *_duplicate_warnings(entries, splits, duplicates),
+            *_class_warnings(splits, unit, held_out),
         ],
     )
 
@@ -89,12 +66,12 @@ def _describe_split(
 
 
 def find_duplicates(
-    entries: Mapping[SplitName, Sequence[Entry]],
-    fingerprints: Mapping[SplitName, np.ndarray],
+    entries: Mapping[Split, Sequence[Entry]],
+    fingerprints: Mapping[Split, np.ndarray],
     progress: Progress,
 ) -> Iterator[Duplicates]:
-    """The test images that are copies or near copies of training images."""
-    for train, test in product(TRAINING_SPLITS, _TEST):
+    """Finds the test images that are copies or near copies of training images."""
+    for train, test in product(TRAINING_SPLITS, TEST_SPLITS):
         if train not in entries or test not in entries:
             continue
         copied = find_copies(fingerprints[test], fingerprints[train], progress)
@@ -102,15 +79,15 @@ def find_duplicates(
             yield Duplicates(train=train, test=test, images=len(names), examples=names[:_EXAMPLES])
 
 
-def _doubts(
-    entries: Mapping[SplitName, Sequence[Entry]],
-    splits: Mapping[SplitName, SplitSummary],
+def _duplicate_warnings(
+    entries: Mapping[Split, Sequence[Entry]],
+    splits: Mapping[Split, SplitSummary],
     duplicates: Sequence[Duplicates],
 ) -> Iterator[str]:
     for each in duplicates:
         yield (
-            f"{field_of(each.test)}: {each.images:,} of its {splits[each.test].images:,} images "
-            f"also appear in {field_of(each.train)}, as they are or as near copies, so its scores "
+            f"{each.test.field}: {each.images:,} of its {splits[each.test].images:,} images "
+            f"also appear in {each.train.field}, as they are or as near copies, so its scores "
             f"may be too high. One is {each.examples[0]!r}."
         )
     for split, images in entries.items():
@@ -120,15 +97,15 @@ def _doubts(
             if first.digest == second.digest and first.annotation != second.annotation
         ]:
             pairs = quoted(disputed, _EXAMPLES)
-            yield f"{field_of(split)}: Identical files differ in label: {pairs}."
+            yield f"{split.field}: Identical files differ in label: {pairs}."
 
 
-def _class_doubts(
-    splits: Mapping[SplitName, SplitSummary], unit: Unit, held_out: bool
+def _class_warnings(
+    splits: Mapping[Split, SplitSummary], unit: Unit, held_out: bool
 ) -> Iterator[str]:
     trained, scored = (
         Counter(splits[split].per_class if split in splits else None)
-        for split in ("source_train", "source_test")
+        for split in (Split.SOURCE_TRAIN, Split.SOURCE_TEST)
     )
     if empty := [name for name, count in trained.items() if not count]:
         yield f"source.train: Classes without examples cannot be learnt: {quoted(empty)}."

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, Self
 
 from cotea_core.data.files.access import is_image_name, is_junk
-from cotea_core.errors import CoteaError
+from cotea_core.errors import CoteaError, is_disk_full
 from cotea_core.schemas import limits
 from cotea_core.schemas.data_summary import ArchiveSummary
 
@@ -60,10 +60,10 @@ def _extract(archive: Path, folder: Path) -> ArchiveSummary:
     except NotImplementedError:
         raise _invalid("The zip's compression is not supported. Pack it with Deflate.") from None
     except (*_DAMAGE, *_ODD_VALUES, OSError) as error:
-        code = getattr(error, "errno", None)
-        if code in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise CoteaError("disk_full", "The server has no room to unpack the archive.") from None
-        if code not in (None, errno.EINVAL):  # Decompressors raise OSError without a number.
+        # Decompressors raise OSError without a number.
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):
             raise
         raise _invalid("The archive is damaged or cut short. Pack or send it again.") from error
 

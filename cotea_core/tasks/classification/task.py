@@ -104,4 +104,5 @@ TASK = Task(
     bundle_limits=BundleLimits(MAX_CLASSES, has_grid=False),
     metric=Accuracy,
     postprocessor=LabelPostprocessor(),
+    crop_margin=256 / 224,  # The paper resizes to 256 pixels and crops 224.
 )

@@ -113,4 +113,5 @@ TASK = Task(
     bundle_limits=BundleLimits(MAX_MASK_CLASSES, has_grid=True, ignored_labels=(IGNORE,)),
     metric=MeanIoU,
     postprocessor=MaskPostprocessor(),
+    crop_margin=1,
 )

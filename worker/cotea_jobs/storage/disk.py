@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from cotea_jobs.errors import is_disk_full
+from cotea_core.errors import is_disk_full
 
 _MOST_SEPARATE_SYNCS = 1000
 _LEAST_ROOM_BYTES = 2 * 2**20

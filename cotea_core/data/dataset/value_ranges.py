@@ -1,11 +1,14 @@
 """Finding a job's value ranges from a sample of each domain's training images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from cotea_core.data.annotations.base import Entry
+from cotea_core.data.dataset.decoding import ImageReader
+from cotea_core.data.files.problems import quoted
 from cotea_core.data.images.convert import (
     MARKED_SHARE,
     WHITE_16_BIT,
@@ -15,11 +18,13 @@ from cotea_core.data.images.convert import (
     robust_extent,
     usual_white,
 )
-from cotea_core.schemas.data_summary import SecondRange, ValueRange, ValueRanges
+from cotea_core.data.images.load import load_samples
+from cotea_core.schemas.data_summary import NO_RANGES, SecondRange, ValueRange, ValueRanges
+from cotea_core.schemas.splits import TRAINING_SPLITS, Split
 
-SAMPLE_IMAGES = 200
-"""How many images of each domain are measured at most."""
-
+_SAMPLE_IMAGES = 200
+# Fewer deep images than this share of a domain are strays, such as a few 16-bit photos.
+_LEAST_DEEP_SHARE = 0.02
 _MOST_PIXELS_A_SIDE = 512
 _ODD_IMAGES = 0.02
 _MARGIN = 0.05
@@ -48,6 +53,46 @@ class _Extent(NamedTuple):
     low: float
     high: float
     fractional: bool
+
+
+def fit_job_ranges(
+    images: ImageReader, entries: Mapping[Split, list[Entry]], deep_digests: Container[bytes]
+) -> tuple[ValueRanges, list[str]]:
+    """Gives the ranges and any warnings. It decodes nothing unless training images are deep."""
+
+    def measure_sample(split: Split, among: list[Entry]) -> dict[str, ImageValues]:
+        # Entries are in order of content, so the first are a fair sample whatever their names.
+        sample = among[:_SAMPLE_IMAGES]
+        found = images.map(lambda content: measure(load_samples(content)), split, sample)
+        return {entry.name: values for entry, values in zip(sample, found, strict=True) if values}
+
+    every = {split: entries.get(split, []) for split in Split}
+    deep = {split: [it for it in every[split] if it.digest in deep_digests] for split in Split}
+    domains = [it for it in TRAINING_SPLITS if len(deep[it]) > _LEAST_DEEP_SHARE * len(every[it])]
+    if not domains:
+        return NO_RANGES, [
+            f"{split.field}: The job trains on 8-bit images, so each deep image is scaled "
+            f"on its own, and may lose its brightness: {quoted(names, 5)}."
+            for split in Split
+            if (names := sorted(each.name for each in deep[split]))
+        ]
+    measured = {split: measure_sample(split, deep[split]) for split in Split}
+    fitted_to = [list(measured[split].values()) for split in domains]
+    warnings: list[str] = []
+    if shallow := [split for split in TRAINING_SPLITS if split not in domains]:
+        like = measure_sample(shallow[0], every[shallow[0]])
+        ranges = fit_to_8_bit(fitted_to[0], list(like.values()))
+    else:
+        ranges, warnings = fit_ranges(*fitted_to)
+    warnings += [
+        f"{split.field}: {len(names)} of {len(values)} deep images that were measured "
+        f"lose their contrast in the job's value range: {quoted(names, 5)}. If they are in "
+        "other units than the training images, convert them."
+        for split, values in measured.items()
+        if (names := sorted(name for name in values if loses_contrast(values[name], ranges)))
+    ]
+    with_8_bit = any(len(deep[split]) < len(every[split]) for split in TRAINING_SPLITS)
+    return ranges.model_copy(update={"with_8_bit": with_8_bit}), warnings
 
 
 def measure(samples: np.ndarray) -> ImageValues | None:
