@@ -25,6 +25,7 @@ from benchmarks.domains import SHIFTS, find_tasks, manifests
 from cotea_core.pipeline import run_stage
 from cotea_core.pipeline.artifacts import PreparedFolder, Stage
 from cotea_core.pipeline.check import check_networks
+from cotea_core.pipeline.export import trained_job
 from cotea_core.report.build import build_report
 from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec
@@ -58,7 +59,8 @@ class SharedStages:
                 folders["target_teacher"] = self._run("target_teacher", spec, folders)
                 trained, seconds = teacher, time.process_time() - started
             folders["student"] = self._run("student", spec, folders)
-            report = build_report(Stage(spec, folders, self.scratch, self.context))
+            stage = Stage(spec, folders, self.scratch, self.context)
+            report = build_report(trained_job(stage), stage.progress)
             result = report.model_dump(include={"scores", "verdict"})
             yield {"teacher": teacher, "student": student, "cpu_seconds": seconds, **result}
 

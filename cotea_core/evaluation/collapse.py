@@ -1,11 +1,15 @@
-"""Predictions that have collapsed into one class, or have lost a class."""
+"""Predictions that have collapsed into one class, have lost a class, or have changed their mix."""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import bdtr
 from torch import Tensor
 
+from cotea_core.schemas.report import VerdictWarning
+
 COLLAPSED_SHARE = 0.8
-SHIFTED_MIX = 0.3
+_SHIFTED_MIX = 0.3
 # A class that keeps no more than this share of its images or pixels has vanished.
 _VANISHED = 0.1
 _MOST_LUCK = 0.001
@@ -28,7 +32,7 @@ def has_collapsed(source_mix: Tensor, predicted: Tensor) -> bool:
         return False
     # The second test is for a source that is mostly one class itself, as where defects are rare.
     return (
-        bool(share >= COLLAPSED_SHARE and usual - rest >= SHIFTED_MIX) or rest <= _VANISHED * usual
+        bool(share >= COLLAPSED_SHARE and usual - rest >= _SHIFTED_MIX) or rest <= _VANISHED * usual
     )
 
 
@@ -49,7 +53,7 @@ def lost_classes(adapted: Tensor, unadapted: Tensor) -> list[int]:
 
 
 def lost_mask_classes(adapted: np.ndarray, unadapted: np.ndarray) -> list[int]:
-    """As `lost_classes`, from both teachers' stored outputs for some pixels.
+    """The classes that adapting all but erased, from both teachers' stored outputs for pixels.
 
     Only pixels of which the source teacher is sure count as found.
     """
@@ -59,3 +63,23 @@ def lost_mask_classes(adapted: np.ndarray, unadapted: np.ndarray) -> list[int]:
         for labels in (unadapted[..., 0][sure], adapted[..., 0])
     )
     return np.flatnonzero((found >= _LEAST_AREA) & (kept <= _VANISHED * found)).tolist()
+
+
+def class_mix_warnings(
+    source: Tensor, target: Tensor, classes: Sequence[str], advice: str = ""
+) -> Iterator[VerdictWarning]:
+    if (target - source).abs().sum() / 2 >= _SHIFTED_MIX:
+        change = greatest_gain(source, target, classes)
+        yield VerdictWarning(
+            code="class_mix_shifted",
+            message=f"The class mix seems to have shifted: {change}. Check that this is "
+            f"plausible.{advice}",
+        )
+
+
+def greatest_gain(source: Tensor, target: Tensor, classes: Sequence[str]) -> str:
+    gained = int((target - source).argmax())
+    return (
+        f"{classes[gained]!r} is {target[gained]:.0%} of the target's predictions and "
+        f"{source[gained]:.0%} of the source"
+    )

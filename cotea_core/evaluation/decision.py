@@ -10,6 +10,7 @@ from cotea_core.schemas.report import (
     Choice,
     Decision,
     Measurement,
+    ScoredDomain,
     Verdict,
     VerdictWarning,
 )
@@ -36,7 +37,7 @@ class Estimate:
 
 def reach_verdict(
     estimate: Estimate,
-    measured: Mapping[Domain, Measurement],
+    measured: Mapping[ScoredDomain, Measurement],
     data: DataSummary,
     source_change: float | None,
     auto: Choice | None,

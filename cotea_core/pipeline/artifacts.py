@@ -1,6 +1,6 @@
 """One run of one stage: the folders that it reads, and the one that it writes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,19 +14,17 @@ from torch import Tensor, nn
 
 from cotea_core.data.dataset.job_manifests import JobManifests
 from cotea_core.data.dataset.prepared import PreparedData
-from cotea_core.methods.auto.selection import UntrainedView, choose, choose_for_masks
+from cotea_core.methods.auto.selection import UntrainedView
 from cotea_core.networks.device import best_device
 from cotea_core.networks.network import save_weights
 from cotea_core.pipeline.plan import Plan, Role
 from cotea_core.progress import Progress
-from cotea_core.schemas.report import Choice
-from cotea_core.schemas.splits import SplitName
+from cotea_core.schemas.report import Choice, ModelName
+from cotea_core.schemas.splits import Split, SplitName
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
 from cotea_core.tasks import TASKS
 from cotea_core.tasks.base import Task
-from cotea_core.tasks.outputs import at_points
-from cotea_core.tasks.segmentation.estimate import SAMPLED_MASKS
 from cotea_core.training.batches import Inputs, TrainingData
 from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.method import Setup
@@ -63,13 +61,9 @@ class PreparedFolder:
         plan = self.plan.roles[role]
         return self.task.training.inputs(rows, plan.architecture, plan.recipe, device)
 
-    def truth(self, split: SplitName) -> Sequence[np.ndarray] | np.ndarray:
-        """Each image's class, or its mask."""
-        return self.task.training.ground_truth(self.data, split)
-
     def training_data(self, role: Role, device: torch.device) -> TrainingData:
         source = self.inputs(role, "source_train", device)
-        labels = source.table(self.truth("source_train"))
+        labels = source.table(self.task.training.ground_truth(self.data, Split.SOURCE_TRAIN))
         return TrainingData(source, labels, self.inputs(role, "target_train", device))
 
     @cached_property
@@ -79,9 +73,11 @@ class PreparedFolder:
 
 class ModelNotes(BaseModel):
     method: str | None
-    """None for a stored model, which was not trained here."""
+    """This is None for a stored model, which was not trained here."""
     params: dict[str, Any] = {}
     curves: dict[str, Curve] = {}
+    choice: Choice | None = None
+    """A student records here which teacher it took for the target."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +112,7 @@ class ModelFolder:
         save_weights(view._asdict(), self.path / "untrained.safetensors")
 
     def outputs(self, split: SplitName) -> np.ndarray:
-        """What the task keeps of its logits, mapped read-only from disk."""
+        """The model's stored outputs on a split, mapped read-only from disk."""
         rows: np.ndarray = np.load(self.path / f"{split}.npy", mmap_mode="r")
         return rows
 
@@ -148,7 +144,7 @@ class Stage:
         return best_device()
 
     def earlier_devices(self) -> dict[str, str]:
-        """What each stage that this one reads ran on, where its folder says so."""
+        """The device of each stage that this one reads, where its folder names it."""
         files = {name: folder / DEVICE_FILE for name, folder in self.inputs.items()}
         return {name: file.read_text() for name, file in files.items() if file.exists()}
 
@@ -160,29 +156,8 @@ class Stage:
     def prepared(self) -> PreparedFolder:
         return PreparedFolder(self.inputs["prepare"], TASKS[self.spec.task])
 
-    @cached_property
-    def choice(self) -> Choice | None:
-        """`auto`'s last word waits for both teachers, so that they can train side by side."""
-        source, target = self._folder("source_teacher"), self._folder("target_teacher")
-        summary = self.prepared.data.summary
-        outputs = [each.outputs("target_train") for each in (target, source)]
-        if target.notes.method == "auto":
-            adapted, unadapted = (at_points(each[:SAMPLED_MASKS]) for each in outputs)
-            return choose_for_masks(adapted, unadapted, summary.classes)
-        if (view := target.untrained_view()) is None or target.notes.method is None:
-            return None
-        logits = [torch.tensor(each) for each in outputs]
-        counts = summary.splits["source_train"].per_class or {}
-        return choose(view, target.notes.method, logits[0], logits[1], counts)
-
-    def model(self, name: str) -> ModelFolder:
-        """The model that has the role `name`."""
-        if name == "target_teacher" and self.choice and self.choice.teacher == "source_teacher":
-            name = "source_teacher"
-        return self._folder(name)
-
-    def _folder(self, name: str) -> ModelFolder:
-        """An earlier stage's output. `prepare` holds the stand-in for a skipped teacher's."""
+    def model(self, name: ModelName) -> ModelFolder:
+        """The folder of the stage `name`. `prepare` holds the stand-in for a skipped teacher's."""
         return ModelFolder(self.inputs.get(name, self.prepared.path / name))
 
     def setup(self, role: Role, *, pretrained: bool = True) -> Setup:
@@ -200,7 +175,7 @@ class Stage:
         return Trainer(recipe, self.spec.seed, Checkpoints(self.context))
 
     def split_progress(self, role: Role) -> list[Progress]:
-        """Between training and `write_model`. A step costs about three forward passes."""
+        """Shares progress between training and `write_model`. A step costs about three passes."""
         recipe = self.prepared.plan.roles[role].recipe
         images = sum(split.images for split in self.prepared.data.summary.splits.values())
         return self.progress.split(3 * recipe.steps * recipe.batch_size, images)
@@ -218,10 +193,10 @@ class Stage:
             if split != "source_train" or teaches_from_outputs
         }
         parts = progress.split(*map(len, splits.values()))
-        keep = TASKS[self.spec.task].postprocessor.to_stored
+        to_stored = self.prepared.task.postprocessor.to_stored
         for (split, inputs), part in zip(splits.items(), parts, strict=True):
             with evaluating(network):
                 logits = scan_chunks(lambda chunk: network(chunk).logits, inputs, part)
                 folder.write_outputs(
-                    split, len(inputs), (keep(each.cpu().numpy()) for each in logits)
+                    split, len(inputs), (to_stored(each.cpu().numpy()) for each in logits)
                 )

@@ -1,6 +1,7 @@
 """The `export` stage: the student as a bundle that is known to load, and the report on it."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,13 +11,16 @@ from cotea_core.errors import CoteaError
 from cotea_core.inference.bundle import Layers, compile_in_fp32, load_layers, write_bundle
 from cotea_core.pipeline.artifacts import ModelFolder, Stage
 from cotea_core.pipeline.features import open_cache
+from cotea_core.pipeline.plan import Role
 from cotea_core.pipeline.precision import ImageChanged, JobImages, choose_precision
+from cotea_core.pipeline.train import choose_teacher, chosen_models, load_network
 from cotea_core.progress import Progress
 from cotea_core.report.build import build_report
 from cotea_core.runtime.compiled_model import CompiledModel
 from cotea_core.schemas.bundle import FINGERPRINTS_FILE, read_bundle_info
-from cotea_core.schemas.splits import TEST_SPLITS, SplitName
+from cotea_core.schemas.splits import TEST_SPLITS, Split, SplitName
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE
+from cotea_core.tasks.base import TrainedJob, TrainedModel
 
 
 def export(stage: Stage) -> None:
@@ -28,7 +32,7 @@ def export(stage: Stage) -> None:
             fp32 = compile_in_fp32(layers, stage.prepared.task, architecture, stage.device)
             model, served, scales = choose_precision(fp32, images, checking)
             outputs, changed = _test_outputs(model, images, ModelFolder(Path(scratch)), testing)
-        report = build_report(stage, outputs, progress=reporting)
+        report = build_report(trained_job(stage), reporting, outputs)
     if changed:
         summary = (
             f"{served.summary} {changed:,} of the test images were changed, moved or deleted "
@@ -61,6 +65,35 @@ def export(stage: Stage) -> None:
     (bundle / FINGERPRINTS_FILE).write_bytes(stage.prepared.data.fingerprints())
     load_layers(bundle, read_bundle_info(bundle))
     (stage.output / REPORT_FILE).write_text(report.model_dump_json(), encoding="utf-8")
+
+
+def trained_job(stage: Stage) -> TrainedJob:
+    """Gathers what the report needs from the earlier stages' folders."""
+    prepared, notes = stage.prepared, stage.model("student").notes
+    # A student that 0.1.0 trained has no record of its choice.
+    choice = notes.choice if "choice" in notes.model_fields_set else choose_teacher(stage)
+    splits = [split for split in prepared.data.splits if split != Split.SOURCE_TRAIN]
+    models = {}
+    for name, folder in chosen_models(stage, choice).items():
+        role: Role = "student" if name == "student" else "teachers"
+        models[name] = TrainedModel(
+            **folder.notes.model_dump(exclude={"choice"}),
+            architecture=prepared.plan.roles[role].architecture,
+            outputs={split: np.asarray(folder.outputs(split)) for split in splits},
+            load_setup=partial(stage.setup, role),
+            load_network=partial(load_network, stage, role, folder),
+        )
+    return TrainedJob(
+        stage.spec,
+        prepared.task,
+        prepared.data,
+        stage.context.access,
+        stage.device,
+        models,
+        choice,
+        plan=prepared.plan.model_dump(mode="json"),
+        stage_devices=stage.earlier_devices() | {"export": stage.device.type},
+    )
 
 
 def _student(stage: Stage) -> Layers:

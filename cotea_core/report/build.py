@@ -1,28 +1,28 @@
-"""A job's report, from its models' outputs."""
+"""A job's report, from its models' outputs.
+
+A new section is a field of `Report`, a function here that `build_report` calls, and a template
+that report_page/templates/page.html includes.
+"""
 
 import math
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
-import torch
 
 from cotea_core.evaluation.agreement import Outcomes, PredictionStats
-from cotea_core.evaluation.decision import Estimate, reach_verdict
+from cotea_core.evaluation.decision import reach_verdict
 from cotea_core.evaluation.metrics import Metric, summarise, weakest_classes
-from cotea_core.evaluation.prototypes import SAMPLE_SIZE, DomainEmbeddings
-from cotea_core.networks.device import place
 from cotea_core.networks.pretrained import licence_of, licence_warnings
-from cotea_core.pipeline.artifacts import ModelNotes, Stage
 from cotea_core.progress import Progress
-from cotea_core.report.examples import Outputs, chances, take_pictures
 from cotea_core.schemas.manifest import options_of
 from cotea_core.schemas.report import (
     LISTED_CLASSES,
     MODELS,
+    TEACHERS,
     DomainScores,
     Interval,
     LossCurves,
@@ -35,55 +35,79 @@ from cotea_core.schemas.report import (
     TrainingLog,
     Verdict,
 )
-from cotea_core.schemas.splits import UNLABELLED, SplitName
+from cotea_core.schemas.splits import TEST_SPLITS, Split
 from cotea_core.spec import JobSpec
-from cotea_core.tasks import TASKS
-from cotea_core.tasks.classification.estimate import Evidence, estimate_on_labels
-from cotea_core.tasks.segmentation.estimate import MaskEvidence, estimate_on_masks
-from cotea_core.training.predict import evaluating, scan
+from cotea_core.tasks.base import TrainedJob, TrainedModel
 from cotea_core.training.trainer import Curve
 
-_TESTS: dict[ScoredDomain, tuple[SplitName, ModelName]] = {
-    "source": ("source_test", "source_teacher"),
-    "target": ("target_test", "target_teacher"),
-}
-_CHANCES_AT_ONCE = 2**21
-_MOST_CHANCES = 2**26
+Measured = dict[ScoredDomain, dict[ModelName, Measurement]]
 
+_PROBABILITIES_AT_ONCE = 2**21
+_MOST_PROBABILITIES = 2**26
 _CURVE_POINTS = 60
 _LIBRARIES = ("cotea-ude", "torch", "torchvision", "timm", "numpy", "pillow")
 
 
+def build_report(
+    job: TrainedJob, progress: Progress, served_outputs: Mapping[Split, np.ndarray] | None = None
+) -> Report:
+    """Scores and draws the `served_outputs` in place of the student's, on the splits they cover."""
+    student = job.models["student"]
+    student = replace(student, outputs={**student.outputs, **(served_outputs or {})})
+    served, data = replace(job, models={**job.models, "student": student}), job.data
+    testing, estimating, watching, drawing = progress.split(2, 3, 1, 3)
+    results = TestResults(served, testing)
+    measured = results.measurements()
+    verdict = _verdict(job, measured, estimating)
+    stats = _stats_on_target(served, watching)
+    in_source = data.summary.splits[Split.SOURCE_TRAIN].per_class or {}
+    warnings = [*data.summary.warnings, *licence_warnings(_backbones(job))]
+    return Report(
+        metric=job.task.metric.metric,
+        verdict=verdict,
+        scores=ModelScores(**{model: _scores(measured, model) for model in MODELS}),
+        balanced=_balanced(measured),
+        classes=data.classes,
+        data=data.summary.model_copy(update={"warnings": warnings}),
+        settings=_settings(job),
+        measured=measured,
+        gain=results.gains(),
+        teacher_groups=results.teacher_groups(),
+        unlabelled=stats.summary(np.array([in_source.get(name, 0) for name in data.classes])),
+        training={name: _training_log(model) for name, model in job.models.items()},
+        pictures=job.task.draw_examples(served, stats, drawing),
+    )
+
+
 @dataclass(frozen=True)
 class _TestSet:
-    tallies: dict[ModelName, Metric]
+    metrics: dict[ModelName, Metric]
     outcomes: Outcomes
 
 
 class TestResults:
     """One pass over each test set gives every figure that needs labels."""
 
-    def __init__(self, stage: Stage, outputs: Outputs, progress: Progress) -> None:
-        data = stage.prepared.data
-        tests = {domain: test for domain, test in _TESTS.items() if test[0] in data.splits}
-        parts = progress.split(*(data.summary.splits[split].images for split, _ in tests.values()))
-        self._classes, self._metric = data.classes, TASKS[stage.spec.task].metric
+    def __init__(self, job: TrainedJob, progress: Progress) -> None:
+        splits = [split for split in TEST_SPLITS if split in job.data.splits]
+        parts = progress.split(*(job.data.summary.splits[split].images for split in splits))
+        self._classes, self._metric = job.data.classes, job.task.metric
         self._domains: dict[ScoredDomain, list[_TestSet]] = {}
-        for (domain, (split, teacher)), part in zip(tests.items(), parts, strict=True):
-            counted = _count(stage, outputs, split, teacher, part)
-            if len(counted.tallies["student"]):
-                self._domains[domain] = [counted]
-        if len(self._domains) == len(_TESTS):
-            self._domains["expanded"] = self._domains["source"] + self._domains["target"]
+        for split, part in zip(splits, parts, strict=True):
+            counted = _count(job, split, part)
+            if len(counted.metrics["student"]):
+                self._domains[split.domain] = [counted]
+        if len(self._domains) == len(TEST_SPLITS):
+            self._domains["expanded"] = [test for each in self._domains.values() for test in each]
 
-    def measurements(self) -> dict[ScoredDomain, dict[ModelName, Measurement]]:
+    def measurements(self) -> Measured:
         if not self._domains:
             return {}
-        widest = self._tallies(list(self._domains)[-1], "student")
+        widest = self._metrics(list(self._domains)[-1], "student")
         listed = weakest_classes(widest, len(self._classes), LISTED_CLASSES)
         return {
             domain: {
-                model: summarise(self._tallies(domain, model), self._classes, listed)
+                model: summarise(self._metrics(domain, model), self._classes, listed)
                 for model in MODELS
             }
             for domain in self._domains
@@ -92,7 +116,7 @@ class TestResults:
     def gains(self) -> dict[ScoredDomain, Interval]:
         return {
             domain: self._metric.gain(
-                self._tallies(domain, "source_teacher"), self._tallies(domain, "student")
+                self._metrics(domain, "source_teacher"), self._metrics(domain, "student")
             )
             for domain in self._domains
         }
@@ -103,145 +127,57 @@ class TestResults:
             for domain, tests in self._domains.items()
         }
 
-    def _tallies(self, domain: ScoredDomain, model: ModelName) -> list[Metric]:
-        return [test.tallies[model] for test in self._domains[domain]]
+    def _metrics(self, domain: ScoredDomain, model: ModelName) -> list[Metric]:
+        return [test.metrics[model] for test in self._domains[domain]]
 
 
-def _count(
-    stage: Stage, outputs: Outputs, split: SplitName, own_teacher: ModelName, progress: Progress
-) -> _TestSet:
-    task, classes = stage.spec.task, len(stage.prepared.data.classes)
-    test = _TestSet({model: TASKS[task].metric(classes) for model in MODELS}, Outcomes(own_teacher))
-    truths = stage.prepared.truth(split)
+def _count(job: TrainedJob, split: Split, progress: Progress) -> _TestSet:
+    task, classes = job.task, len(job.data.classes)
+    test = _TestSet({m: task.metric(classes) for m in MODELS}, Outcomes(TEACHERS[split.domain]))
+    truths = task.training.ground_truth(job.data, split)
     for row, truth in enumerate(truths):
         progress.advance(row / len(truths))
         predicted = {
-            model: TASKS[task].postprocessor.predicted(outputs[model][split][row], truth.shape)
-            for model in MODELS
+            name: task.postprocessor.predicted(model.outputs[split][row], truth.shape)
+            for name, model in job.models.items()
         }
-        for model, tally in test.tallies.items():
-            labelled = tally.add(truth, predicted[model])
+        for name, metric in test.metrics.items():
+            labelled = metric.add(truth, predicted[name])
         test.outcomes.add(truth, predicted, labelled)
     return test
 
 
-def watch_on_target(stage: Stage, outputs: Outputs, progress: Progress) -> PredictionStats:
-    """On all the target's training images, or on the first where there are very many."""
-    behaviour = PredictionStats(stage.prepared.data.classes)
-    rows = {model: outputs[model][UNLABELLED] for model in MODELS}
-    per_image = chances(stage, rows["student"][:1]).numel()
+def _stats_on_target(job: TrainedJob, progress: Progress) -> PredictionStats:
+    """Covers all the target's training images, or the first ones where there are very many."""
+    stats = PredictionStats(job.data.classes)
+    outputs = {name: model.outputs[Split.TARGET_TRAIN] for name, model in job.models.items()}
+    per_image = job.probabilities(outputs["student"][:1]).numel()
     # Rows are in the order of their hashes, so the first are a fair sample.
-    images = min(len(rows["student"]), _MOST_CHANCES // per_image)
-    step = max(1, _CHANCES_AT_ONCE // per_image)
+    images = min(len(outputs["student"]), _MOST_PROBABILITIES // per_image)
+    step = max(1, _PROBABILITIES_AT_ONCE // per_image)
     for start in range(0, images, step):
         progress.advance(start / images)
         batch = slice(start, min(start + step, images))
-        behaviour.add({model: chances(stage, kept[batch]) for model, kept in rows.items()})
-    return behaviour
+        stats.add({name: job.probabilities(rows[batch]) for name, rows in outputs.items()})
+    return stats
 
 
-def judge(
-    stage: Stage,
-    measured: Mapping[ScoredDomain, Mapping[ModelName, Measurement]],
-    progress: Progress,
-) -> Verdict:
+def _verdict(job: TrainedJob, measured: Measured, progress: Progress) -> Verdict:
     student = {domain: models["student"] for domain, models in measured.items()}
-    on_source, source_change = 0.0, None
+    source_score, source_change = 0.0, None
     if "source" in measured:
-        on_source = student["source"].score
-        source_change = on_source - measured["source"]["source_teacher"].score
-    estimate = _JUDGES[stage.spec.task](stage, on_source, progress)
-    return reach_verdict(
-        estimate, student, stage.prepared.data.summary, source_change, stage.choice
-    )
+        source_score = student["source"].score
+        source_change = source_score - measured["source"]["source_teacher"].score
+    estimate = job.task.estimate(job, source_score, progress)
+    return reach_verdict(estimate, student, job.data.summary, source_change, job.choice)
 
 
-def _judge_labels(stage: Stage, on_source: float, progress: Progress) -> Estimate:
-    """Through the source teacher's backbone or, where that is stored, the student's untrained."""
-    teacher = stage.model("source_teacher")
-    trained_here = teacher.notes.method is not None
-    setup = stage.setup("teachers" if trained_here else "student", pretrained=not trained_here)
-    network, data = setup.new_network(), setup.data
-    if trained_here:
-        network.load_state_dict(teacher.weights())
-    source_rows = data.source_sample(SAMPLE_SIZE)
-    target_rows = np.arange(min(len(data.target), SAMPLE_SIZE))
-    source_span, target_span = progress.split(1, 1)
-    with evaluating(place(network, stage.device)):
-        source = scan(network.embed, data.source, source_span, source_rows).cpu()
-        target = scan(network.embed, data.target, target_span, target_rows).cpu()
-    evidence = Evidence(
-        DomainEmbeddings(source, data.source_labels[source_rows].cpu(), target, setup.classes),
-        torch.tensor(stage.model("student").outputs("target_train")[target_rows]).softmax(1),
-        stage.prepared.data.classes,
-        frozen=setup.architecture.trainable_blocks == 0,
-    )
-    return estimate_on_labels(evidence)
-
-
-def _judge_masks(stage: Stage, on_source: float, progress: Progress) -> Estimate:
-    student, teacher = stage.model("student"), stage.model("source_teacher")
-    evidence = MaskEvidence(
-        (student.outputs("source_test"), teacher.outputs("source_test")),
-        (student.outputs("target_train"), teacher.outputs("target_train")),
-        stage.prepared.data.classes,
-        on_source,
-    )
-    return estimate_on_masks(evidence)
-
-
-_JUDGES = {"classification": _judge_labels, "segmentation": _judge_masks}
-
-
-def build_report(
-    stage: Stage,
-    student_outputs: Mapping[SplitName, np.ndarray] | None = None,
-    progress: Progress | None = None,
-) -> Report:
-    """`student_outputs` stand in for the student's own on those splits: the served model's."""
-    data = stage.prepared.data
-    splits: list[SplitName] = [split for split in data.splits if split != "source_train"]
-    outputs = {
-        model: {split: np.asarray(stage.model(model).outputs(split)) for split in splits}
-        for model in MODELS
-    }
-    outputs["student"] |= student_outputs or {}
-    testing, judging, watching, picturing = (progress or stage.progress).split(2, 3, 1, 3)
-
-    results = TestResults(stage, outputs, testing)
-    measured = results.measurements()
-    scores = ModelScores(**{model: _scores(measured, model) for model in MODELS})
-    verdict = judge(stage, measured, judging)
-    behaviour = watch_on_target(stage, outputs, watching)
-    in_source = data.summary.splits["source_train"].per_class or {}
-    warnings = [*data.summary.warnings, *licence_warnings(_backbones(stage))]
-    return Report(
-        metric=TASKS[stage.spec.task].metric.metric,
-        verdict=verdict,
-        scores=scores,
-        balanced=_balanced(measured),
-        classes=data.classes,
-        data=data.summary.model_copy(update={"warnings": warnings}),
-        settings=_settings(stage),
-        measured=measured,
-        gain=results.gains(),
-        teacher_groups=results.teacher_groups(),
-        unlabelled=behaviour.summary(np.array([in_source.get(name, 0) for name in data.classes])),
-        training={model: _training(stage.model(model).notes) for model in MODELS},
-        pictures=take_pictures(stage, outputs, behaviour, picturing),
-    )
-
-
-def _scores(
-    measured: dict[ScoredDomain, dict[ModelName, Measurement]], model: ModelName
-) -> DomainScores:
+def _scores(measured: Measured, model: ModelName) -> DomainScores:
     found = {domain: models[model].score for domain, models in measured.items()}
-    return DomainScores(
-        source=found.get("source"), target=found.get("target"), expanded=found.get("expanded")
-    )
+    return DomainScores.model_validate(dict.fromkeys(DomainScores.model_fields) | found)
 
 
-def _balanced(measured: dict[ScoredDomain, dict[ModelName, Measurement]]) -> DomainScores | None:
+def _balanced(measured: Measured) -> DomainScores | None:
     student = {domain: models["student"] for domain, models in measured.items()}
     if not any(found.balanced for found in student.values()):
         return None
@@ -249,13 +185,13 @@ def _balanced(measured: dict[ScoredDomain, dict[ModelName, Measurement]]) -> Dom
     return DomainScores.model_validate(dict.fromkeys(DomainScores.model_fields) | scores)
 
 
-def _training(notes: ModelNotes) -> TrainingLog:
-    curves = {run: _thinned(curve) for run, curve in notes.curves.items() if curve}
-    return TrainingLog(method=notes.method, params=notes.params, curves=curves)
+def _training_log(model: TrainedModel) -> TrainingLog:
+    curves = {run: _thinned(curve) for run, curve in model.curves.items() if curve}
+    return TrainingLog(method=model.method, params=model.params, curves=curves)
 
 
 def _thinned(curve: Curve) -> LossCurves:
-    """A long run logs many points. They are averaged in groups."""
+    """Averages the many points of a long run in groups."""
     size = math.ceil(len(curve) / _CURVE_POINTS)
     groups = [curve[start : start + size] for start in range(0, len(curve), size)]
     terms = dict.fromkeys(term for point in curve for term in point if term != "step")
@@ -270,33 +206,33 @@ def _thinned(curve: Curve) -> LossCurves:
     )
 
 
-def _settings(stage: Stage) -> dict[str, Any]:
-    """What reproduces the run, given the data."""
+def _settings(job: TrainedJob) -> dict[str, Any]:
+    """The settings that reproduce the run, given the data."""
     versions = {name: _version(name) for name in _LIBRARIES}
     return {
-        "job": _without_locations(stage.spec),
-        "plan": stage.prepared.plan.model_dump(mode="json"),
+        "job": _without_locations(job.spec),
+        "plan": job.plan,
         "versions": {**versions, "python": platform.python_version()},
-        "devices": stage.earlier_devices() | {"export": stage.device.type},
-        "licences": {name: licence_of(name) for name in _backbones(stage)},
+        "devices": job.stage_devices,
+        "licences": {name: licence_of(name) for name in _backbones(job)},
     }
 
 
-def _backbones(stage: Stage) -> list[str]:
-    plan = stage.prepared.plan
-    return [plan.teachers.architecture.backbone, plan.student.architecture.backbone]
+def _backbones(job: TrainedJob) -> list[str]:
+    return [job.models[name].architecture.backbone for name in ("source_teacher", "student")]
 
 
 def _without_locations(spec: JobSpec) -> dict[str, Any]:
     """The job, with a placeholder for each set's images. Their options decide how they are read."""
-    domains: dict[str, dict[str, Any]] = {"source": {}, "target": {}}
-    for domain, sets in domains.items():
-        for role, manifest in getattr(spec, domain):
-            if manifest is not None:
-                options = options_of(manifest).model_dump(
-                    mode="json", exclude={"path", "dataset", "items"}, exclude_defaults=True
-                )
-                sets[role] = {"path": f"PATH_TO_{domain}_{role}".upper(), **options}
+    domains: dict[str, dict[str, Any]] = {}
+    for split, manifest in spec.manifests().items():
+        options = options_of(manifest).model_dump(
+            mode="json", exclude={"path", "dataset", "items"}, exclude_defaults=True
+        )
+        domains.setdefault(split.domain, {})[split.role] = {
+            "path": f"PATH_TO_{split.upper()}",
+            **options,
+        }
     return domains | spec.model_dump(mode="json", exclude=set(domains))
 
 

@@ -16,6 +16,7 @@ from cotea_core.schemas.report import (
     LossCurves,
     Report,
     ScoredDomain,
+    distinct_models,
 )
 from cotea_core.schemas.splits import Split
 
@@ -98,13 +99,12 @@ _TEMPLATES.filters |= {
 
 def render_html(report: Report) -> str:
     """One page that needs no script and fetches nothing."""
-    choice = report.verdict.auto
-    one_teacher = choice is not None and choice.teacher == "source_teacher"
+    models = distinct_models(report.verdict.auto)
     return _TEMPLATES.get_template("page.html").render(
         report=report,
         policy=SECURITY_POLICY,
         metric=METRIC_WORDS[report.metric],
-        one_teacher=one_teacher,
-        models=[model for model in MODELS if not (one_teacher and model == "target_teacher")],
-        axis=score_axis(each for models in report.measured.values() for each in models.values()),
+        one_teacher="target_teacher" not in models,
+        models=models,
+        axis=score_axis(each for domain in report.measured.values() for each in domain.values()),
     )

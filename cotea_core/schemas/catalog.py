@@ -32,6 +32,8 @@ class MethodEntry:
     presets: tuple[PresetName, ...] = PRESET_NAMES
     needs: Literal["features", "attention", "pixels"] | None = None
     """What must be trainable: some layer, a transformer's blocks, or the whole backbone."""
+    may_keep_source_teacher: bool = False
+    """Whether its teacher is compared with the source teacher before the student learns."""
     variants: Mapping[TaskName, tuple[str, type[Schema]]] = field(default_factory=dict)
     """The `implementation` and `params` of a task that has its own."""
 
@@ -51,6 +53,7 @@ UDA_METHODS = {
         "cotea's own: see docs/auto.md",
         "auto.teacher:train_auto",
         tasks=_BOTH,
+        may_keep_source_teacher=True,
         variants={"segmentation": ("segmentation.dacs:DenseAuto", NoParams)},
     ),
     "ddc": MethodEntry(

@@ -15,6 +15,7 @@ LISTED_CLASSES = 150
 MetricName = Literal["accuracy", "miou"]
 ModelName = Literal["source_teacher", "target_teacher", "student"]
 MODELS: tuple[ModelName, ...] = get_args(ModelName)
+TEACHERS: dict[Domain, ModelName] = {"source": "source_teacher", "target": "target_teacher"}
 ScoredDomain = Literal[Domain, "expanded"]
 Decision = Literal["ship", "check", "reject"]
 
@@ -206,6 +207,12 @@ class Choice(BaseModel):
 
     teacher: str = Field(description="`consensus`, `mcc` or `source_teacher`.")
     reason: str
+
+
+def distinct_models(choice: Choice | None) -> tuple[ModelName, ...]:
+    """Lists the models, without the target teacher where `choice` made it the source teacher."""
+    one_teacher = choice is not None and choice.teacher == "source_teacher"
+    return ("source_teacher", "student") if one_teacher else MODELS
 
 
 class VerdictWarning(BaseModel):

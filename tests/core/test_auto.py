@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from cotea_core.evaluation import neighbours
 from cotea_core.evaluation.collapse import has_collapsed
 from cotea_core.evaluation.prototypes import DomainEmbeddings
-from cotea_core.methods.auto.selection import UntrainedView, choose, choose_for_masks
+from cotea_core.methods.auto.selection import Candidates, UntrainedView, choose_classifier
 from cotea_core.methods.auto.teacher import PeerRegression, consensus, train_auto
 from cotea_core.progress import Progress
-from cotea_core.tasks.classification.estimate import Evidence, estimate_on_labels
+from cotea_core.tasks.classification.estimate import Evidence, estimate_from
+from cotea_core.tasks.segmentation.estimate import choose_segmenter
 from tests.methods.toys import toy_setup, toy_trainer
 
 CLASSES, WIDTH = 5, 48
@@ -79,6 +80,14 @@ def test_peer_regression_equals_refitting_without_each_image():
 
 def logits_of(labels, confidence=9.0):
     return confidence * F.one_hot(labels, CLASSES)
+
+
+def choose(view, name, adapted, unadapted, counts):
+    return choose_classifier(Candidates(name, adapted.numpy(), unadapted.numpy(), counts, view))
+
+
+def choose_for_masks(adapted, unadapted, classes):
+    return choose_segmenter(Candidates("auto", adapted, unadapted, dict.fromkeys(classes, 1)))
 
 
 def view_of(domains):
@@ -153,7 +162,7 @@ def test_a_trained_backbone_uses_mcc_where_features_cross_poorly(agreement, expe
 
 def estimate_for(domains, predicted):
     evidence = Evidence(domains, F.one_hot(predicted, CLASSES).float(), NAMES, frozen=True)
-    return estimate_on_labels(evidence)
+    return estimate_from(evidence)
 
 
 def warnings_of(verdict):
@@ -172,7 +181,7 @@ def test_the_estimate_follows_the_students_accuracy(wrong):
 def test_with_a_trained_backbone_confidence_counts_only_where_neighbours_bear_it_out():
     domains, truth, _ = shifted_domains(MIXES["balanced"])
     sound, erratic = (
-        estimate_on_labels(Evidence(domains, F.one_hot(labels) * 0.9, NAMES, frozen=False))
+        estimate_from(Evidence(domains, F.one_hot(labels) * 0.9, NAMES, frozen=False))
         for labels in (truth, torch.randint_like(truth, CLASSES))
     )
     assert sound.score == pytest.approx(90, abs=2)
@@ -200,7 +209,7 @@ def test_a_target_of_the_majority_class_alone_is_believed_only_without_a_shift(s
         source + torch.randn_like(source), labels, target + torch.randn(100, WIDTH), 2
     )
     evidence = Evidence(domains, torch.tensor([1.0, 0]).expand(100, -1), NAMES[:2], frozen=True)
-    verdict = estimate_on_labels(evidence)
+    verdict = estimate_from(evidence)
     assert (verdict.score > 95, warnings_of(verdict)) == (True, warnings)
 
 

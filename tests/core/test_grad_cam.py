@@ -3,10 +3,10 @@ import timm
 import torch
 from torch import nn
 
-from cotea_core.evaluation.grad_cam import GradCam
 from cotea_core.methods.fixbi import NetworkPair
 from cotea_core.networks.backbones import UpperBlocks
 from cotea_core.networks.network import Network
+from cotea_core.tasks.classification.examples import GradCam
 from tests.methods.toys import CLASSIFIERS, accepts, build, toy_setup
 
 TINY = {

@@ -12,6 +12,7 @@ from PIL import Image
 from sklearn.metrics import jaccard_score
 
 from cotea_core.pipeline.artifacts import ModelFolder, ModelNotes, Stage
+from cotea_core.pipeline.export import trained_job
 from cotea_core.progress import Monitor
 from cotea_core.report.build import _without_locations, build_report
 from cotea_core.report_page import render_html
@@ -41,6 +42,10 @@ def trained(spec, root, folder, **options):
     return Stage(spec, run_stages(spec, folder, context, until="student"), folder, context)
 
 
+def report_on(stage, served_outputs=None):
+    return build_report(trained_job(stage), stage.progress, served_outputs)
+
+
 def opened(jpeg):
     return Image.open(io.BytesIO(base64.b64decode(jpeg)), formats=["JPEG"])
 
@@ -56,7 +61,7 @@ def stage(digits, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def report(stage):
-    return build_report(stage)
+    return report_on(stage)
 
 
 def test_a_hostile_class_name_stays_text_and_the_page_fetches_nothing(report):
@@ -111,7 +116,7 @@ def test_served_outputs_are_scored_and_lost_images_only_cost_their_pictures(stag
     moved = stage.output / "moved"
     (stage.output.parent / "data" / "optdigits").rename(moved)
     try:
-        again = build_report(stage, {"target_test": np.eye(3, dtype=np.float32)[labels]})
+        again = report_on(stage, {"target_test": np.eye(3, dtype=np.float32)[labels]})
     finally:
         moved.rename(stage.output.parent / "data" / "optdigits")
     assert again.scores.student.target == 100 != report.scores.student.target
@@ -122,7 +127,7 @@ def test_served_outputs_are_scored_and_lost_images_only_cost_their_pictures(stag
 def test_a_stored_teacher_says_why_it_has_no_grad_cam(stage, tmp_path):
     stored = ModelFolder(shutil.copytree(stage.inputs["target_teacher"], tmp_path / "stored"))
     stored.write_notes(ModelNotes(method=None))
-    report = build_report(replace(stage, inputs={**stage.inputs, "target_teacher": stored.path}))
+    report = report_on(replace(stage, inputs={**stage.inputs, "target_teacher": stored.path}))
     answers = report.pictures.examples[0].answers
     assert [model for model in MODELS if answers[model].jpeg is None] == ["target_teacher"]
     assert "target teacher has no Grad-CAM: it is a stored model" in Page(report).text
@@ -145,7 +150,7 @@ def test_it_is_useful_without_target_labels(digits, tmp_path, monkeypatch):
     stage = trained(spec, digits, tmp_path, monitor=Recorder())
     monkeypatch.setattr("cotea_core.progress._REPORT_SECONDS", 0)
     fractions.clear()
-    report = build_report(stage)
+    report = report_on(stage)
 
     assert list(report.measured) == ["source"]
     assert sum(each.predicted["student"] for each in report.unlabelled.class_mix) == pytest.approx(
@@ -163,6 +168,23 @@ def test_the_page_says_when_auto_kept_the_source_teacher(report):
     kept.verdict.auto = Choice(teacher="source_teacher", reason="There is no shift.")
     assert "kept the source teacher" in Page(kept).text
     assert "kept the source teacher" not in Page(report).text
+
+
+def test_export_reads_the_students_choice_of_teacher_or_makes_one_for_an_old_job(digits, tmp_path):
+    stage = trained(small_job(), digits, tmp_path)
+    student = stage.model("student")
+    notes = student.notes
+    assert notes.choice is not None
+
+    for teacher in ("source_teacher", "consensus"):
+        recorded = Choice(teacher=teacher, reason="It was recorded.")
+        student.write_notes(notes.model_copy(update={"choice": recorded}))
+        job = trained_job(stage)
+        assert job.choice == recorded
+        assert job.models["target_teacher"].method == teacher.replace("_teacher", "_only")
+
+    (student.path / "notes.json").write_text(notes.model_dump_json(exclude={"choice"}))
+    assert trained_job(stage).choice == notes.choice
 
 
 def test_a_report_of_the_required_fields_alone_renders(report):
@@ -203,7 +225,7 @@ def test_segmentation_is_scored_at_the_masks_own_size(tmp_path):
         classes=["red", "green", HOSTILE],
     )
     stage = trained(spec, tmp_path, tmp_path / "stages")
-    report = build_report(stage)
+    report = report_on(stage)
 
     truth, predicted = [], []
     for split in ("source_test", "target_test"):

@@ -11,7 +11,7 @@ from PIL import Image
 from cotea_core.inference.bundle import load_model
 from cotea_core.pipeline import run_stage
 from cotea_core.pipeline.artifacts import ModelFolder, Stage
-from cotea_core.pipeline.train import load_teacher
+from cotea_core.pipeline.train import load_network
 from cotea_core.progress import Monitor, Stopped
 from cotea_core.schemas.bundle import read_bundle_info
 from cotea_core.spec import JobSpec
@@ -111,7 +111,7 @@ def test_teaches_live_under_the_paper_preset(name, job, tmp_path):
     assert stage.prepared.plan.live_teachers
 
     target = stage.setup("teachers").data.target
-    reloaded = scan_logits(load_teacher(stage, teacher), target)
+    reloaded = scan_logits(load_network(stage, "teachers", teacher), target)
     torch.testing.assert_close(reloaded.cpu(), torch.tensor(teacher.outputs("target_train")))
     student = ModelFolder(run("student", spec, inputs, tmp_path / "student"))
     assert torch.tensor(student.outputs("target_train")).isfinite().all()

@@ -1,6 +1,6 @@
-"""Whether to adapt at all: the better teacher gives like images the same class.
+"""Whether to adapt at all: the better teacher gives similar images the same class.
 
-Likeness comes from the backbone before training, so that no candidate is its own judge.
+Similarity comes from the backbone before training, so that no candidate is its own judge.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cotea_core.data.files.problems import quoted
-from cotea_core.evaluation.collapse import has_collapsed, lost_classes, lost_mask_classes
+from cotea_core.evaluation.collapse import has_collapsed, lost_classes
 from cotea_core.evaluation.neighbours import NeighbourGraph
 from cotea_core.schemas.report import Choice
 
@@ -27,21 +27,28 @@ _WHY = {
 
 
 class UntrainedView(NamedTuple):
-    """The target, as the backbone sees it before any training."""
+    """The first target images' features before any training, and whether they show no shift."""
 
     features: Tensor
-    """Of its first images."""
     unshifted: Tensor
 
 
-def choose(
-    view: UntrainedView,
-    name: str,
-    adapted: Tensor,
-    unadapted: Tensor,
-    source_counts: Mapping[str, int],
-) -> Choice:
-    """Between the adapted teacher `name` and the source teacher, by their target outputs."""
+class Candidates(NamedTuple):
+    """The adapted teacher and the source teacher, by their stored outputs on the target."""
+
+    method: str
+    adapted: np.ndarray
+    unadapted: np.ndarray
+    source_counts: Mapping[str, int]
+    view: UntrainedView | None = None
+
+
+def choose_classifier(candidates: Candidates) -> Choice | None:
+    """Takes the adapted teacher only where it clearly gains, and loses no class."""
+    name, source_counts, view = candidates.method, candidates.source_counts, candidates.view
+    if view is None:
+        return None
+    adapted, unadapted = torch.tensor(candidates.adapted), torch.tensor(candidates.unadapted)
     if view.unshifted:
         reason = "The target's images cannot be told from the source's: there is no shift to mend."
         return Choice(teacher="source_teacher", reason=reason)
@@ -51,7 +58,7 @@ def choose(
         reason = "The adapted teacher gives nearly every target image the same class."
         return Choice(teacher="source_teacher", reason=reason)
     if lost := lost_classes(adapted.softmax(1), unadapted.softmax(1)):
-        return _for_losing(lost, list(source_counts))
+        return keep_source_teacher(lost, list(source_counts))
     graph = NeighbourGraph(view.features)
     # MCC is used where the graph is a poor judge, and would favour a teacher that lumps classes
     # together. Elsewhere chance must count: a target of one class is not to be split into many.
@@ -71,15 +78,8 @@ def choose(
     return Choice(teacher="source_teacher", reason=reason)
 
 
-def choose_for_masks(
-    adapted: np.ndarray, unadapted: np.ndarray, classes: Sequence[str]
-) -> Choice | None:
-    """The source teacher, if adapting has lost a class. Otherwise there is nothing to choose."""
-    lost = lost_mask_classes(adapted, unadapted)
-    return _for_losing(lost, classes) if lost else None
-
-
-def _for_losing(lost: Sequence[int], classes: Sequence[str]) -> Choice:
+def keep_source_teacher(lost: Sequence[int], classes: Sequence[str]) -> Choice:
+    """The choice to make when adapting has `lost` some of the `classes`."""
     names = quoted([classes[index] for index in lost], 5)
     reason = f"Adapting has lost {names}, which the source teacher still finds in the target."
     return Choice(teacher="source_teacher", reason=reason)

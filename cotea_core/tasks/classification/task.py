@@ -12,6 +12,7 @@ from cotea_core.data.dataset.prepared import PreparedData
 from cotea_core.data.images.load import Size
 from cotea_core.errors import CoteaError, invalid_field
 from cotea_core.evaluation.metrics import Accuracy
+from cotea_core.methods.auto.selection import choose_classifier
 from cotea_core.networks.network import NetworkBuilder
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.catalog import UDA_METHODS
@@ -20,6 +21,8 @@ from cotea_core.schemas.presets import Preset, Recipe, TaskName
 from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec, Training
 from cotea_core.tasks.base import BundleLimits, Task
+from cotea_core.tasks.classification.estimate import estimate_labels
+from cotea_core.tasks.classification.examples import GradCamExamples
 from cotea_core.tasks.classification.network import ClassifierBuilder, fit_classifier
 from cotea_core.tasks.classification.outputs import LabelPostprocessor
 from cotea_core.training.batches import Inputs, TrainingData
@@ -105,4 +108,7 @@ TASK = Task(
     metric=Accuracy,
     postprocessor=LabelPostprocessor(),
     crop_margin=256 / 224,  # The paper resizes to 256 pixels and crops 224.
+    choose_teacher=choose_classifier,
+    estimate=estimate_labels,
+    draw_examples=GradCamExamples.draw,
 )

@@ -21,6 +21,8 @@ from cotea_core.schemas.splits import SplitName
 from cotea_core.spec import JobSpec, Training
 from cotea_core.tasks.base import BundleLimits, Task
 from cotea_core.tasks.segmentation.crops import WindowInputs
+from cotea_core.tasks.segmentation.estimate import choose_segmenter, estimate_masks
+from cotea_core.tasks.segmentation.examples import MaskExamples
 from cotea_core.tasks.segmentation.network import SegmenterBuilder, fit_segmenter
 from cotea_core.tasks.segmentation.outputs import MaskPostprocessor
 from cotea_core.training.batches import Inputs, TrainingData
@@ -114,4 +116,7 @@ TASK = Task(
     metric=MeanIoU,
     postprocessor=MaskPostprocessor(),
     crop_margin=1,
+    choose_teacher=choose_segmenter,
+    estimate=estimate_masks,
+    draw_examples=MaskExamples.draw,
 )
