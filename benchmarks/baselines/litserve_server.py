@@ -85,8 +85,7 @@ class Cotea(Eager):
         return inputs
 
     def predict(self, batch):
-        outputs = zip(self.model.outputs(batch), batch, strict=True)
-        return [self.model.prediction(output, image.size) for output, image in outputs]
+        return list(map(self.model.prediction, self.model.outputs(batch)))
 
     def encode_response(self, prediction):
         return prediction.model_dump()

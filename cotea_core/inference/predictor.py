@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ from cotea_core.runtime.compiled_model import CompiledModel
 from cotea_core.schemas.bundle import INFO_FILE, BundleInfo, Precision, read_bundle_info
 from cotea_core.schemas.predictions import AnyPrediction
 from cotea_core.tasks import TASKS
+from cotea_core.tasks.outputs import ImageOutput
 
 Image = bytes | Path | str
 ImageOrReader = Image | Callable[[], bytes]
@@ -33,14 +34,6 @@ Result = TypeVar("Result")
 _explaining_out_of_memory = explaining_out_of_memory(
     "Predicting", "use a smaller model or another device"
 )
-
-
-class ImageOutput(NamedTuple):
-    """One image, with its upright size and the outputs that the model gave for it."""
-
-    stored: np.ndarray
-    size: Size
-    image: ImageOrReader
 
 
 class Predictor:
@@ -76,27 +69,24 @@ class Predictor:
         """Yields each image's prediction, in order, or the error that says why it has none."""
         if isinstance(images, Image):
             raise TypeError("predict takes a list of images. For one, write predict([image]).")
-        for each in self.outputs_each(images):
-            if isinstance(each, CoteaError):
-                yield each
+        images, unders = tee(images)
+        for output, under in zip(self.outputs_each(images), unders, strict=True):
+            if isinstance(output, CoteaError):
+                yield output
             else:
-                under = each.image if overlay else None
-                yield _or_error(partial(self.prediction, each.stored, each.size), under)
+                yield _or_error(self.prediction, output, under if overlay else None)
 
     def outputs_each(self, images: Iterable[ImageOrReader]) -> Iterator[ImageOutput | CoteaError]:
-        """Runs the model on one batch at a time, for `predict_each` and for scoring."""
+        """Decodes and runs a batch at a time. This is the loop of `predict_each` and scoring."""
         remaining = iter(images)
         with ThreadPoolExecutor(self._threads, "decode") as pool:
             while batch := list(islice(remaining, self.batch_size)):
                 decoded = list(pool.map(partial(_or_error, self.decode), batch))
                 readable = [each for each in decoded if isinstance(each, Decoded)]
-                stored = iter(self.outputs(readable) if readable else ())
-                for image, each in zip(batch, decoded, strict=True):
-                    yield (
-                        ImageOutput(next(stored), each.size, image)
-                        if isinstance(each, Decoded)
-                        else each
-                    )
+                outputs = iter(self.outputs(readable) if readable else ())
+                yield from (
+                    next(outputs) if isinstance(each, Decoded) else each for each in decoded
+                )
 
     def decode(self, image: ImageOrReader, size: Size | None = None) -> Decoded:
         """Reads an image at `size`, which by default is the network's."""
@@ -104,16 +94,16 @@ class Predictor:
         return load_image(source, size or self.info.architecture.input_size, self.info.value_ranges)
 
     @_explaining_out_of_memory
-    def outputs(self, images: Sequence[Decoded]) -> np.ndarray:
-        """Gives the stored outputs for one batch."""
-        return self._model.outputs(np.stack([each.pixels for each in images]))
+    def outputs(self, images: Sequence[Decoded]) -> list[ImageOutput]:
+        """Runs the model on one batch."""
+        pixels = np.stack([each.pixels for each in images])
+        rows = zip(self._model.outputs(pixels), images, strict=True)
+        return [ImageOutput(row, image.size, self.info.classes) for row, image in rows]
 
-    def prediction(
-        self, stored: np.ndarray, size: Size, under: ImageOrReader | None = None
-    ) -> AnyPrediction:
-        """Describes an image of `size`. A mask is also laid over `under`, if that is given."""
-        background = None if under is None else lambda: self.decode(under, size).pixels
-        return self._postprocessor.prediction(stored, self.info.classes, size, background)
+    def prediction(self, output: ImageOutput, under: ImageOrReader | None = None) -> AnyPrediction:
+        """Describes one image. A mask is also laid over `under`, if that is given."""
+        background = None if under is None else lambda: self.decode(under, output.size).pixels
+        return self._postprocessor.prediction(output, background)
 
     @_explaining_out_of_memory
     def warm_up(self) -> None:
@@ -132,8 +122,8 @@ def _load(bundle: Path, device: torch.device) -> tuple[BundleInfo, CompiledModel
         return _load(Path(folder), device)
 
 
-def _or_error(work: Callable[..., Result], image: ImageOrReader | None) -> Result | CoteaError:
+def _or_error(work: Callable[..., Result], *arguments: object) -> Result | CoteaError:
     try:
-        return work(image)
+        return work(*arguments)
     except CoteaError as error:
         return error

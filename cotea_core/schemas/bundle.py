@@ -17,6 +17,7 @@ _LEAST_CELL = 8
 _LEAST_CELLS_A_SIDE = 4
 
 FORMAT_VERSION = 3
+_OLDEST_FORMAT = 2
 INFO_FILE = "bundle.json"
 WEIGHTS_FILE = "model.safetensors"
 SCALES_FILE = "int8.safetensors"
@@ -124,7 +125,7 @@ class BundleInfo(_Versioned, frozen=True):
     value_ranges: ValueRanges | None = None
     """Format 2 has no ranges: its models scale each deep image by its extreme samples."""
     weights_sha256: str
-    served: Served = Served()
+    served: Served
     provenance: dict[str, Any]
     """This records the settings, versions and data hashes that made the model, and its scores."""
 
@@ -140,6 +141,9 @@ class BundleInfo(_Versioned, frozen=True):
 def read_bundle_info(folder: Path) -> BundleInfo:
     content = (folder / INFO_FILE).read_bytes()
     version = _Versioned.model_validate_json(content).format_version
+    if version < _OLDEST_FORMAT:
+        message = f"The model has format {version}, which no release wrote. Train it again."
+        raise CoteaError("invalid_bundle", message)
     if version > FORMAT_VERSION:
         raise CoteaError(
             "bundle_too_new",

@@ -121,9 +121,7 @@ def _score(
                 )
                 continue
             ground_truth, add_mask = data.ground_truth(row), partial(files.add_mask, name)
-            fields, cells, predicted = task.postprocessor.row(
-                output.stored, classes, output.size, ground_truth, add_mask
-            )
+            fields, cells, predicted = task.postprocessor.row(output, ground_truth, add_mask)
             files.add(name, fields, cells)
             if ground_truth is not None:
                 scored.append(row)

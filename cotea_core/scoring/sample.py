@@ -4,42 +4,25 @@ import hashlib
 import io
 import posixpath
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
+from cotea_core.data.dataset.job_manifests import ANNOTATION_READERS
 from cotea_core.data.files.access import DataAccess, is_image_name
 from cotea_core.data.files.problems import Problems
 from cotea_core.data.images.load import load_image
 from cotea_core.data.manifests.read import Listing, read_manifest
-from cotea_core.data.manifests.records import colour_text
 from cotea_core.errors import CoteaError
 from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas.data_summary import SplitSummary
-from cotea_core.schemas.labels import IGNORE, Coding, number_of
+from cotea_core.schemas.labels import Coding
 from cotea_core.schemas.splits import UNLABELLED
 from cotea_core.scoring.prediction_files import ENCODING, Sheet
 from cotea_core.spec import JobSpec
 
-_LABEL = (
-    "1. Open labels.csv. For each image, write {} in the `label` column. "
-    "Save the file as CSV, under the same name.\n"
-)
-_DRAW = "1. For images/0001.jpg, draw masks/0001.png, and so on. A mask has its image's size. "
-_TOO_EARLY = (
-    "The values to draw with are known once the job has succeeded. Download the sample again "
-    "then, with the same seed: the images will be the same, and this file will list the values.\n"
-)
-_BY_COLOUR = "Give every pixel exactly the colour of its class, as listed below.\n"
-_BY_VALUE = "Give each class the value listed below. "
-_LEAVING_OUT = f"Give a pixel the value {IGNORE} to leave it out.\n"
-_LEAVING_NONE_OUT = (
-    f"Do not use {IGNORE} to leave pixels out, unless you then score with "
-    f'"ignore_values": [{IGNORE}]: it could be read as a class.\n'
-)
-_WHITE_IS_A_CLASS = "Label every pixel.\n"
 _ADVICE = (
     "2. Zip this folder, upload it, and score a model on the upload.\n\n"
     "The images are in random order, so you may stop at any point. Do not skip the hard ones: "
@@ -47,47 +30,16 @@ _ADVICE = (
     "their classes away: open it only afterwards.\n"
 )
 
-Codes = Mapping[int, int | str]
-"""What to write or draw for each class, by its place. Empty where that is its name, or unknown."""
-
 MAX_SAMPLE_BYTES = 4 * 2**30
 _MOST_FAILURES_IN_A_ROW = 200
 
 
 def labelling_notes(task: str, classes: Sequence[str], coding: Coding | None) -> str:
-    """`coding` is None until the job has succeeded."""
-    first_step = _how_to_label if task == "classification" else _how_to_draw
-    step, codes = first_step(classes, coding)
+    """Gives the text of README.txt. `coding` is None until the job has succeeded."""
+    step, codes = ANNOTATION_READERS[task].how_to_annotate(classes, coding)
     lines = [f"{codes[at]}\t{classes[at]}" for at in sorted(codes)] or classes
     listed = "".join(f"{line}\n" for line in lines)
     return step + _ADVICE + (listed and f"\nClasses:\n{listed}")
-
-
-def _how_to_label(classes: Sequence[str], coding: Coding | None) -> tuple[str, Codes]:
-    numbers = coding.numbers if coding else {}
-    names = {
-        number: at for at, name in enumerate(classes) if (number := number_of(name)) is not None
-    }
-    # A name that is a number would be read as the source's label of that number.
-    if numbers and not names.items() <= numbers.items():
-        return _LABEL.format("the number that stands before its class below"), _by_class(numbers)
-    return _LABEL.format("its class, as the job spells it,"), {}
-
-
-def _how_to_draw(classes: Sequence[str], coding: Coding | None) -> tuple[str, Codes]:
-    if coding is None:
-        return _DRAW + _TOO_EARLY, {}
-    values = _by_class(coding.scored_numbers or {at: at for at in range(len(classes))})
-    colours = _by_class(coding.colours)
-    if coding.from_colour_map and colours and (coding.mapped is None or len(values) < len(colours)):
-        return _DRAW + _BY_COLOUR, {at: colour_text(colour) for at, colour in colours.items()}
-    if coding.numbers.get(IGNORE, IGNORE) != IGNORE:
-        return _DRAW + _BY_VALUE + _WHITE_IS_A_CLASS, values
-    return _DRAW + _BY_VALUE + (_LEAVING_OUT if len(classes) > 2 else _LEAVING_NONE_OUT), values
-
-
-def _by_class(classes_by_code: Mapping[int, int]) -> dict[int, int]:
-    return {at: code for code, at in classes_by_code.items() if at != IGNORE}
 
 
 def write_sample(
@@ -107,12 +59,8 @@ def write_sample(
     listing = _list_target(spec, access or DataAccess(), progress)
     with ZipFile(file, "w") as archive:
         originals = _add_images(archive, islice(_in_random_order(listing, seed, progress), images))
-        if spec.task == "classification":
-            blanks = ((member, "") for member in originals)
-            archive.writestr(ZipInfo("labels.csv"), _table("label", blanks))
-        else:
-            archive.mkdir("masks")
-        archive.writestr(ZipInfo("originals.csv"), _table("original", originals.items()))
+        ANNOTATION_READERS[spec.task].add_blanks(archive, originals)
+        archive.writestr(ZipInfo("originals.csv"), _table(originals))
         notes = labelling_notes(spec.task, classes or spec.classes or [], coding)
         archive.writestr(ZipInfo("README.txt"), notes)
 
@@ -120,7 +68,7 @@ def write_sample(
 def has_target_images(
     spec: JobSpec, trained_on: SplitSummary, access: DataAccess, progress: Progress
 ) -> bool:
-    """Whether the target's training images here are byte for byte those that a job trained on."""
+    """Says whether the target's training images are byte for byte those that a job trained on."""
     digests = []
     try:
         listing = _list_target(spec, access, progress)
@@ -149,7 +97,7 @@ def _list_target(spec: JobSpec, access: DataAccess, progress: Progress) -> Listi
 
 
 def _in_random_order(listing: Listing, seed: int, progress: Progress) -> Iterator[tuple[str, Path]]:
-    """Each readable image once."""
+    """Yields each readable image once."""
     names, failures = sorted({record.image for record in listing.records}), 0
     random.Random(seed).shuffle(names)
     for name in names:
@@ -166,7 +114,7 @@ def _in_random_order(listing: Listing, seed: int, progress: Progress) -> Iterato
 
 
 def _add_images(archive: ZipFile, images: Iterator[tuple[str, Path]]) -> dict[str, str]:
-    """Gives each one's original name, by its new one: a number, which hints at no class."""
+    """Stores the images under numbers, which hint at no class, and maps those to their names."""
     originals, total = {}, 0
     for number, (name, path) in enumerate(images, 1):
         if (total := total + path.stat().st_size) > MAX_SAMPLE_BYTES:
@@ -181,8 +129,8 @@ def _add_images(archive: ZipFile, images: Iterator[tuple[str, Path]]) -> dict[st
     return originals
 
 
-def _table(column: str, rows: Iterable[tuple[str, str]]) -> bytes:
-    sheet = Sheet(text := io.StringIO(newline=""), ["image", column])
-    for row in rows:
+def _table(originals: dict[str, str]) -> bytes:
+    sheet = Sheet(text := io.StringIO(newline=""), ["image", "original"])
+    for row in originals.items():
         sheet.add(row)
     return text.getvalue().encode(ENCODING)

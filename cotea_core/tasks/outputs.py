@@ -16,6 +16,16 @@ ONNX_RESIZE = 'Resize <mode = "linear", antialias = 1, exclude_outside = 1, axes
 
 Background = Callable[[], np.ndarray] | None
 """Loads the pixels to draw an overlay on, or is None if no overlay is wanted."""
+AddMask = Callable[[bytes], str]
+"""Stores a mask's PNG among the prediction files, and gives its name there."""
+
+
+class ImageOutput(NamedTuple):
+    """What a model of these `classes` gave for one image of this upright `size`."""
+
+    stored: np.ndarray
+    size: Size
+    classes: Sequence[str]
 
 
 class PrecisionRule(NamedTuple):
@@ -61,22 +71,13 @@ class Postprocessor(CompiledTask, Protocol):
     def predicted(self, stored: np.ndarray, size: Size) -> np.ndarray:
         """Gives one image's class, or the class of each of its pixels."""
 
-    def prediction(
-        self, stored: np.ndarray, classes: Sequence[str], size: Size, background: Background = None
-    ) -> AnyPrediction: ...
+    def prediction(self, output: ImageOutput, background: Background = None) -> AnyPrediction: ...
 
     def columns(self, classes: Sequence[str]) -> list[str]:
         """Names the CSV's columns between `image` and `error`."""
 
-    def row(
-        self,
-        stored: np.ndarray,
-        classes: Sequence[str],
-        size: Size,
-        ground_truth: np.ndarray | None,
-        add_mask: Callable[[bytes], str],
-    ) -> Row:
-        """Describes one image. `add_mask` stores a PNG and gives its name."""
+    def row(self, output: ImageOutput, ground_truth: np.ndarray | None, add_mask: AddMask) -> Row:
+        """Describes one image for the prediction files."""
 
 
 def at_points(stored: np.ndarray) -> np.ndarray:

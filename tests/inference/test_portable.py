@@ -53,7 +53,7 @@ def segmenter(tmp_path_factory):
     )
     for name, values in layers.top.named_parameters():
         values.mul_(0 if name.endswith("bias") else 4)
-    info = {"task": "segmentation", "classes": ["a", "b", "c"], "provenance": {}}
+    info = {"task": "segmentation", "classes": ["a", "b", "c"], "served": {}, "provenance": {}}
     write_bundle(folder, layers, ModelScales({}, {}), architecture=architecture, **info)
     return folder
 
@@ -104,18 +104,17 @@ def rezipped(trained, archive, change, folder=""):
     return archive
 
 
-def test_a_zipped_folder_of_format_1_opens_and_only_its_own_files_are_taken(trained, tmp_path):
-    def as_it_was(files, info):
+def test_a_zipped_folder_opens_and_only_its_own_files_are_taken(trained, tmp_path):
+    def with_other_files(files, info):
         files["../../notes.txt"] = b"text"
         files.pop("int8.safetensors", None)
         del files["fingerprints.bin"]
-        info["format_version"] = 1
-        del info["served"], info["architecture"]["grid"]
+        info["served"] = {}
 
-    archive = rezipped(trained, tmp_path / "old.zip", as_it_was, "my model/")
+    archive = rezipped(trained, tmp_path / "model.zip", with_other_files, "my model/")
     assert unpack_bundle(archive, tmp_path / "a/b").served.precision == "fp32"
     files = sorted(file.name for file in tmp_path.rglob("*.*"))
-    assert files == ["bundle.json", "model.safetensors", "old.zip"]
+    assert files == ["bundle.json", "model.safetensors", "model.zip"]
 
 
 def with_weights(name, value):
@@ -163,6 +162,7 @@ def test_scales_that_fit_are_taken(trained, tmp_path):
         (lambda files, info: info["coding"].update(numbers={1: 255}), "a class that it lacks"),
         (lambda files, info: info.update(task="segmentation"), "another task"),
         (lambda files, info: info.update(format_version=99), "Upgrade cotea"),
+        (lambda files, info: info.update(format_version=1), "format 1, which no release"),
         (lambda files, info: info["architecture"].update(width=10**9), "do not fit"),
         (lambda files, info: info["architecture"].update(image_size=4096), "out of range"),
         (lambda files, info: info["architecture"].update(backbone="local-dir:a"), "no backbone"),

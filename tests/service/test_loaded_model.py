@@ -29,8 +29,8 @@ class Echo:
             self.held += change
             self.most_held = max(self.most_held, self.held)
 
-    def decode(self, content):
-        if content == b"broken":
+    def decode(self, read):
+        if (content := read()) == b"broken":
             raise CoteaError("unreadable_image", "Not an image.")
         self.count(1)
         return Decoded(np.frombuffer(content, np.uint8), (1, 1))
@@ -38,7 +38,7 @@ class Echo:
     def outputs(self, images):
         return [each.pixels for each in images]
 
-    def prediction(self, output, size, under):
+    def prediction(self, output, under):
         self.count(-1)
         overlay = under and under().decode() * 200_000
         return MaskPrediction(mask=bytes(output), width=1, height=1, shares={}, overlay=overlay)

@@ -11,10 +11,8 @@ from cotea_core.errors import CoteaError
 from cotea_core.schemas.predictions import PREDICTION_TYPES
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from cotea_api.lazy_imports import Predictor
-    from cotea_core.data.images.load import Decoded, Size
+    from cotea_core.tasks.outputs import ImageOutput
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -78,7 +76,7 @@ class LoadedModel:
 
     def __init__(self, predictor: "Predictor", images: Executor, network: Executor) -> None:
         self._predictor, self._images = predictor, images
-        self._batcher = Batcher(self._run, network, predictor.batch_size, BATCHES_AT_ONCE)
+        self._batcher = Batcher(predictor.outputs, network, predictor.batch_size, BATCHES_AT_ONCE)
         # Waiting images stay compressed, however many requests there are.
         self._room = asyncio.Semaphore(BATCHES_AT_ONCE * predictor.batch_size)
 
@@ -91,28 +89,21 @@ class LoadedModel:
                 yield result
 
     async def _predict(self, file: BinaryIO, overlay: bool) -> Result:
-        loop = asyncio.get_running_loop()
+        loop, read = asyncio.get_running_loop(), partial(_read, file)
         async with self._room:
             try:
-                decoded = await loop.run_in_executor(self._images, self._decode, file)
+                decoded = await loop.run_in_executor(self._images, self._predictor.decode, read)
             except CoteaError as error:
                 # Its traceback would keep the image in memory.
                 return CoteaError(error.code, error.message)
             [output] = await self._batcher.submit([decoded])
-            encode = partial(self._to_json, output, decoded.size, file if overlay else None)
+            encode = partial(self._to_json, output, read if overlay else None)
             if PREDICTION_TYPES[self._predictor.info.task].has_mask:
                 return await loop.run_in_executor(self._images, encode)
             return encode()  # With no picture to draw, this is quicker than changing threads.
 
-    def _decode(self, file: BinaryIO) -> "Decoded":
-        return self._predictor.decode(_read(file))
-
-    def _run(self, images: "list[Decoded]") -> "list[np.ndarray]":
-        return list(self._predictor.outputs(images))
-
-    def _to_json(self, output: "np.ndarray", size: "Size", under: BinaryIO | None) -> str:
-        image = None if under is None else partial(_read, under)
-        return self._predictor.prediction(output, size, image).model_dump_json()
+    def _to_json(self, output: "ImageOutput", under: Callable[[], bytes] | None) -> str:
+        return self._predictor.prediction(output, under).model_dump_json()
 
 
 def _read(file: BinaryIO) -> bytes:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from cotea_core.data.manifests.read import Listing
 from cotea_core.data.manifests.records import Record
 from cotea_core.errors import Problem
 from cotea_core.schemas.data_summary import Unit
-from cotea_core.schemas.labels import Coding
+from cotea_core.schemas.labels import IGNORE, Coding
 
 Listings = Mapping[str, Listing]
 """The labelled manifests, by the field that names them. The first fixes the classes."""
+Codes = Mapping[int, int | str]
+"""What to write or draw for each class, by its place. Empty where that is its name, or unknown."""
 
 
 class Annotation(NamedTuple):
@@ -104,3 +107,17 @@ class AnnotationReader(ABC):
     @abstractmethod
     def save(self, stem: Path, ground_truth: Iterable[np.ndarray]) -> None:
         """Stores a split's labels or masks in files whose paths start with `stem`."""
+
+    @staticmethod
+    @abstractmethod
+    def how_to_annotate(classes: Sequence[str], coding: Coding | None) -> tuple[str, Codes]:
+        """Gives the first step in a labelling sample's notes, and the codes that those list."""
+
+    @staticmethod
+    @abstractmethod
+    def add_blanks(sample: ZipFile, images: Iterable[str]) -> None:
+        """Adds the place where a person annotates a labelling sample's numbered images."""
+
+
+def codes_by_class(classes_by_code: Mapping[int, int]) -> dict[int, int]:
+    return {at: code for code, at in classes_by_code.items() if at != IGNORE}

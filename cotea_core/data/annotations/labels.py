@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from cotea_core.data.annotations.base import (
     UNANNOTATED,
     Annotation,
     AnnotationReader,
+    Codes,
     Entry,
     Inspected,
     Listings,
+    codes_by_class,
 )
 from cotea_core.data.annotations.classes import match_classes
 from cotea_core.data.annotations.hold_out import choose_held_out
@@ -21,8 +24,13 @@ from cotea_core.data.manifests.read import Listing, problem_of
 from cotea_core.data.manifests.records import Record
 from cotea_core.data.manifests.walk import role_of
 from cotea_core.errors import Problem
+from cotea_core.schemas.labels import Coding, number_of
 
 _OTHER_TASK = 'To learn from masks, set "task": "segmentation".'
+_LABEL = (
+    "1. Open labels.csv. For each image, write {} in the `label` column. "
+    "Save the file as CSV, under the same name.\n"
+)
 
 
 class LabelReader(AnnotationReader):
@@ -75,6 +83,23 @@ class LabelReader(AnnotationReader):
 
     def save(self, stem: Path, ground_truth: Iterable[np.ndarray]) -> None:
         np.save(f"{stem}.labels.npy", np.fromiter(ground_truth, np.int64))
+
+    @staticmethod
+    def how_to_annotate(classes: Sequence[str], coding: Coding | None) -> tuple[str, Codes]:
+        numbers = coding.numbers if coding else {}
+        names = {
+            number: at for at, name in enumerate(classes) if (number := number_of(name)) is not None
+        }
+        # A name that is a number would be read as the source's label of that number.
+        if numbers and not names.items() <= numbers.items():
+            what = "the number that stands before its class below"
+            return _LABEL.format(what), codes_by_class(numbers)
+        return _LABEL.format("its class, as the job spells it,"), {}
+
+    @staticmethod
+    def add_blanks(sample: ZipFile, images: Iterable[str]) -> None:
+        table = "image,label\r\n" + "".join(f"{image},\r\n" for image in images)
+        sample.writestr(ZipInfo("labels.csv"), table.encode("utf-8-sig"))  # Excel needs the BOM.
 
 
 def load_labels(stem: Path) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, overload
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from cotea_core.data.annotations.base import (
     UNANNOTATED,
     Annotation,
     AnnotationReader,
+    Codes,
     Entry,
     Inspected,
     Listings,
+    codes_by_class,
 )
 from cotea_core.data.annotations.classes import ClassFinder, check_class_list
 from cotea_core.data.annotations.hold_out import choose_held_out_scenes
@@ -25,10 +28,10 @@ from cotea_core.data.files.access import Area
 from cotea_core.data.files.problems import error_at, problem_at
 from cotea_core.data.images.load import Size, read_file, upright_size
 from cotea_core.data.manifests.read import Listing, problem_of
-from cotea_core.data.manifests.records import MaskSource, Record
+from cotea_core.data.manifests.records import MaskSource, Record, colour_text
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.schemas import limits
-from cotea_core.schemas.labels import IGNORE
+from cotea_core.schemas.labels import IGNORE, Coding
 from cotea_core.schemas.splits import SOURCE_FIELD
 
 _UNREADABLE = {
@@ -37,6 +40,19 @@ _UNREADABLE = {
     "unreadable_mask": "unreadable_mask",
     "image_too_large": "image_too_large",
 }
+_DRAW = "1. For images/0001.jpg, draw masks/0001.png, and so on. A mask has its image's size. "
+_TOO_EARLY = (
+    "The values to draw with are known once the job has succeeded. Download the sample again "
+    "then, with the same seed: the images will be the same, and this file will list the values.\n"
+)
+_BY_COLOUR = "Give every pixel exactly the colour of its class, as listed below.\n"
+_BY_VALUE = "Give each class the value listed below. "
+_LEAVING_OUT = f"Give a pixel the value {IGNORE} to leave it out.\n"
+_LEAVING_NONE_OUT = (
+    f"Do not use {IGNORE} to leave pixels out, unless you then score with "
+    f'"ignore_values": [{IGNORE}]: it could be read as a class.\n'
+)
+_WHITE_IS_A_CLASS = "Label every pixel.\n"
 
 
 class _Mask(NamedTuple):
@@ -160,6 +176,23 @@ class MaskReader(AnnotationReader):
         before = len(self._problems)
         check_class_list(self.classes, bool(self._given), limits.MAX_MASK_CLASSES, self._problems)
         return len(self._problems) == before
+
+    @staticmethod
+    def how_to_annotate(classes: Sequence[str], coding: Coding | None) -> tuple[str, Codes]:
+        if coding is None:
+            return _DRAW + _TOO_EARLY, {}
+        values = codes_by_class(coding.scored_numbers or {at: at for at in range(len(classes))})
+        colours = codes_by_class(coding.colours)
+        needs_colours = coding.mapped is None or len(values) < len(colours)
+        if coding.from_colour_map and colours and needs_colours:
+            return _DRAW + _BY_COLOUR, {at: colour_text(colour) for at, colour in colours.items()}
+        if coding.numbers.get(IGNORE, IGNORE) != IGNORE:
+            return _DRAW + _BY_VALUE + _WHITE_IS_A_CLASS, values
+        return _DRAW + _BY_VALUE + (_LEAVING_OUT if len(classes) > 2 else _LEAVING_NONE_OUT), values
+
+    @staticmethod
+    def add_blanks(sample: ZipFile, images: Iterable[str]) -> None:
+        sample.mkdir("masks")
 
 
 class _SavedMasks(Sequence[np.ndarray]):

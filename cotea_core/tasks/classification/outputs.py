@@ -1,6 +1,6 @@
 """From a classifier's logits to labels, in predictions, prediction files and ONNX."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from torch import nn
@@ -9,7 +9,7 @@ from cotea_core.data.images.load import Size
 from cotea_core.networks.network import Network
 from cotea_core.runtime.compiled_model import SplitNetwork
 from cotea_core.schemas.predictions import ClassScore, Prediction
-from cotea_core.tasks.outputs import Background, PrecisionRule, Row
+from cotea_core.tasks.outputs import AddMask, Background, ImageOutput, PrecisionRule, Row
 
 _TOP = 5
 
@@ -44,29 +44,20 @@ class LabelPostprocessor:
     def predicted(self, stored: np.ndarray, size: Size) -> np.ndarray:
         return np.asarray(stored.argmax())
 
-    def prediction(
-        self, stored: np.ndarray, classes: Sequence[str], size: Size, background: Background = None
-    ) -> Prediction:
-        odds = np.exp(stored - stored.max())
+    def prediction(self, output: ImageOutput, background: Background = None) -> Prediction:
+        odds = np.exp(output.stored - output.stored.max())
         probabilities = odds / odds.sum()
         # A stable sort breaks ties as `argmax` does.
-        order = np.argsort(-stored, stable=True)[:_TOP]
-        top = [ClassScore(label=classes[i], confidence=probabilities[i]) for i in order]
+        order = np.argsort(-output.stored, stable=True)[:_TOP]
+        top = [ClassScore(label=output.classes[i], confidence=probabilities[i]) for i in order]
         return Prediction(label=top[0].label, confidence=top[0].confidence, top=top)
 
     def columns(self, classes: Sequence[str]) -> list[str]:
         return ["label", "confidence", "truth"]
 
-    def row(
-        self,
-        stored: np.ndarray,
-        classes: Sequence[str],
-        size: Size,
-        ground_truth: np.ndarray | None,
-        add_mask: Callable[[bytes], str],
-    ) -> Row:
-        fields = self.prediction(stored, classes, size).model_dump()
+    def row(self, output: ImageOutput, ground_truth: np.ndarray | None, add_mask: AddMask) -> Row:
+        fields = self.prediction(output).model_dump()
         if ground_truth is not None:
-            fields["truth"] = classes[int(ground_truth)]
+            fields["truth"] = output.classes[int(ground_truth)]
         cells = {"confidence": round(fields["confidence"], 6)}
-        return Row(fields, cells, self.predicted(stored, size))
+        return Row(fields, cells, self.predicted(output.stored, output.size))

@@ -1,6 +1,6 @@
 """From a segmenter's logits to masks, in predictions, prediction files and ONNX."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -12,7 +12,14 @@ from cotea_core.data.images.load import Size
 from cotea_core.networks.network import Network
 from cotea_core.runtime.compiled_model import SplitNetwork
 from cotea_core.schemas.predictions import MaskPrediction
-from cotea_core.tasks.outputs import ONNX_RESIZE, Background, PrecisionRule, Row
+from cotea_core.tasks.outputs import (
+    ONNX_RESIZE,
+    AddMask,
+    Background,
+    ImageOutput,
+    PrecisionRule,
+    Row,
+)
 from cotea_core.tasks.segmentation.network import Segmenter
 
 # A class can vanish within 1% of the pixels. One with fewer than these is too small to judge.
@@ -86,31 +93,22 @@ class MaskPostprocessor:
             np.maximum(best, resized, out=best)
         return mask
 
-    def prediction(
-        self, stored: np.ndarray, classes: Sequence[str], size: Size, background: Background = None
-    ) -> MaskPrediction:
-        mask = coloured(indices := self.predicted(stored, size))
+    def prediction(self, output: ImageOutput, background: Background = None) -> MaskPrediction:
+        mask = coloured(indices := self.predicted(output.stored, output.size))
         return MaskPrediction(
             mask=png_text(mask),
             width=mask.width,
             height=mask.height,
-            shares=_shares(mask, classes),
+            shares=_shares(mask, output.classes),
             overlay=png_text(overlay(background(), indices)) if background else None,
         )
 
     def columns(self, classes: Sequence[str]) -> list[str]:
         return ["mask", "width", "height", *(f"share of {name}" for name in classes)]
 
-    def row(
-        self,
-        stored: np.ndarray,
-        classes: Sequence[str],
-        size: Size,
-        ground_truth: np.ndarray | None,
-        add_mask: Callable[[bytes], str],
-    ) -> Row:
-        mask = coloured(indices := self.predicted(stored, size))
-        file, shares = add_mask(png_bytes(mask)), _shares(mask, classes)
+    def row(self, output: ImageOutput, ground_truth: np.ndarray | None, add_mask: AddMask) -> Row:
+        mask = coloured(indices := self.predicted(output.stored, output.size))
+        file, shares = add_mask(png_bytes(mask)), _shares(mask, output.classes)
         fields = {"mask": file, "width": mask.width, "height": mask.height, "shares": shares}
         cells = {f"share of {name}": round(share, 6) for name, share in shares.items()}
         return Row(fields, cells, indices)
