@@ -18,7 +18,7 @@ from cotea_core.data.dataset.feature_cache import CacheLookup, FeatureCache, cac
 from cotea_core.data.dataset.index import DatasetIndex
 from cotea_core.data.images.load import Size, load_image
 from cotea_core.inference.bundle import load_model
-from cotea_core.networks.backbones import cut_backbone
+from cotea_core.networks.network import NetworkBuilder
 from cotea_core.pipeline.plan import Role
 from cotea_core.runtime.calibration_images import calibration_images
 from cotea_core.runtime.compiled_model import CompiledModel, FrozenLayers
@@ -70,8 +70,13 @@ class FrozenLayersEncoder:
     cacheable = True
 
     def __init__(
-        self, architecture: Architecture, runtime: Runtime, cache: FeatureCache | None
+        self,
+        networks: NetworkBuilder,
+        architecture: Architecture,
+        runtime: Runtime,
+        cache: FeatureCache | None,
     ) -> None:
+        self._networks = networks
         self._architecture, self._runtime, self._cache = architecture, runtime, cache
         cut = f"{architecture.input_name}-top{architecture.trainable_blocks}"
         self.name = f"{architecture.backbone}-{cut}-v{_FEATURES_VERSION}-{_label(runtime)}"
@@ -97,7 +102,7 @@ class FrozenLayersEncoder:
     @cached_property
     def _layers(self) -> nn.Module:
         # The weights are loaded on first use, so never when every image is cached.
-        return cut_backbone(self._architecture, pretrained=True)[0].eval()
+        return self._networks.split_backbone(self._architecture, pretrained=True)[0].eval()
 
     @cached_property
     def compiled(self) -> FrozenLayers:
@@ -146,7 +151,7 @@ def encoder_for(
 ) -> InputEncoder:
     if architecture.cut_at_pixels:
         return PixelEncoder(architecture, task.crop_margin)
-    return FrozenLayersEncoder(architecture, runtime, cache)
+    return FrozenLayersEncoder(task.networks, architecture, runtime, cache)
 
 
 def choose_encoders(
