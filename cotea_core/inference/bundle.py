@@ -9,8 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from cotea_core.networks.backbones import cut_backbone
-from cotea_core.networks.network import Network, add_head, save_weights
+from cotea_core.networks.network import Network, NetworkBuilder, save_weights
 from cotea_core.runtime.compiled_model import CompiledModel, ModelScales
 from cotea_core.runtime.select import exact_runtime, gated_trial
 from cotea_core.schemas.bundle import (
@@ -27,10 +26,17 @@ from cotea_core.tasks.base import Task
 class Layers(nn.Module):
     """A whole network in fp32, under the names that its weights have in a bundle."""
 
-    def __init__(self, architecture: Architecture, classes: int, *, pretrained: bool) -> None:
+    def __init__(
+        self,
+        networks: NetworkBuilder,
+        architecture: Architecture,
+        classes: int,
+        *,
+        pretrained: bool,
+    ) -> None:
         super().__init__()
-        self.trunk, body = cut_backbone(architecture, pretrained=pretrained)
-        self.top: Network = add_head(body, architecture, classes)
+        self.trunk, body = networks.split_backbone(architecture, pretrained=pretrained)
+        self.top: Network = networks.add_head(body, architecture, classes)
         self.eval().requires_grad_(False)
 
 
@@ -51,7 +57,9 @@ def weights_digest(folder: Path) -> str:
 
 
 def load_layers(folder: Path, info: BundleInfo) -> Layers:
-    layers = Layers(info.architecture, len(info.classes), pretrained=False)
+    layers = Layers(
+        TASKS[info.task].networks, info.architecture, len(info.classes), pretrained=False
+    )
     layers.load_state_dict(load_file(folder / WEIGHTS_FILE))
     return layers
 

@@ -56,7 +56,9 @@ def unpack_checked(archive: Path, folder: Path) -> BundleInfo:
         raise invalid_bundle("Its weights do not match their checksum.")
     with _blaming_the_bundle("Its weights do not fit the network that it describes."):
         with torch.device("meta"):
-            layers = Layers(info.architecture, len(info.classes), pretrained=False)
+            layers = Layers(
+                TASKS[info.task].networks, info.architecture, len(info.classes), pretrained=False
+            )
         _check_weights(folder, layers)
     if (folder / SCALES_FILE).exists():
         with _blaming_the_bundle("Its int8 scales do not fit its network, or are out of range."):

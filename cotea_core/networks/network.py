@@ -100,11 +100,3 @@ def statistics_not_kept(network: nn.Module) -> Iterator[None]:
     finally:
         for norm in norms:
             norm.track_running_stats = True
-
-
-def add_head(body: nn.Module, architecture: Architecture, classes: int) -> Network:
-    """Being replaced by `task.networks.add_head`."""
-    from cotea_core.tasks import TASKS
-
-    task = TASKS["segmentation" if architecture.grid else "classification"]
-    return task.networks.add_head(body, architecture, classes)

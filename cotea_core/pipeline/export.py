@@ -101,7 +101,9 @@ def _student(stage: Stage) -> Layers:
     if not all(each.isfinite().all() for each in weights.values()):
         raise _diverged()
     architecture, classes = prepared.plan.student.architecture, len(prepared.data.classes)
-    layers = Layers(architecture, classes, pretrained=not architecture.cut_at_pixels)
+    layers = Layers(
+        prepared.task.networks, architecture, classes, pretrained=not architecture.cut_at_pixels
+    )
     layers.top.load_state_dict(weights)
     return layers
 

@@ -174,7 +174,10 @@ def choose_encoders(
     chosen = encoders(int8=task.postprocessor.precision_rule.allows_int8 and not dataset.is_doomed)
     if not all(
         _int8_suits(
-            int8, FrozenLayersEncoder(each, exact_runtime(each, device), cache), dataset, cache
+            int8,
+            FrozenLayersEncoder(task.networks, each, exact_runtime(each, device), cache),
+            dataset,
+            cache,
         )
         for each, int8 in chosen.items()
         if isinstance(int8, FrozenLayersEncoder) and int8.scales

@@ -14,7 +14,7 @@ def test_a_small_transformers_trained_blocks_compile_in_fp32_on_one_thread():
     architecture = Architecture(
         backbone="test_vit.r160_in1k", image_size=96, trainable_blocks=3, width=128, neck="mlp"
     )
-    layers = Layers(architecture, 4, pretrained=False)
+    layers = Layers(TASKS["classification"].networks, architecture, 4, pretrained=False)
     for parameter in layers.parameters():
         parameter += torch.randn_like(parameter) / 100  # Biases of zero are optimised away.
     tokens = layers.trunk(torch.rand(1, 96, 96, 3) * 255).half()

@@ -22,6 +22,7 @@ from cotea_core.inference.onnx_export import write_onnx
 from cotea_core.inference.predictor import Predictor
 from cotea_core.inference.validate import unpack_bundle, unpack_checked
 from cotea_core.runtime.compiled_model import ModelScales
+from cotea_core.tasks import TASKS
 from cotea_core.tasks.segmentation.network import fit_segmenter
 from tests.core.jobs import DINO
 
@@ -49,7 +50,7 @@ def segmenter(tmp_path_factory):
     architecture = fit_segmenter(DINO, (96, 112), 0, neck, "backbone")
     folder, layers = (
         tmp_path_factory.mktemp("segmenter") / "bundle",
-        Layers(architecture, 3, pretrained=True),
+        Layers(TASKS["segmentation"].networks, architecture, 3, pretrained=True),
     )
     for name, values in layers.top.named_parameters():
         values.mul_(0 if name.endswith("bias") else 4)
