@@ -27,7 +27,7 @@ from cotea_core.pipeline.artifacts import PreparedFolder, Stage
 from cotea_core.pipeline.check import check_networks
 from cotea_core.pipeline.export import trained_job
 from cotea_core.report.build import build_report
-from cotea_core.schemas.splits import SplitName
+from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
 from cotea_core.tasks import TASKS
@@ -78,15 +78,15 @@ class SharedStages:
             folder = self._run("prepare", JobSpec(**frozen), {})
         prepared = PreparedFolder(folder, TASKS["classification"])
 
-        def labelled(split: SplitName) -> tuple[np.ndarray, np.ndarray]:
+        def labelled(split: Split) -> tuple[np.ndarray, np.ndarray]:
             rows = prepared.inputs("teachers", split, torch.device("cpu")).rows.astype(np.float32)
             return rows / np.sqrt(np.square(rows).mean(1, keepdims=True)), prepared.data.labels(
                 split
             )
 
-        probe = LogisticRegression(max_iter=1000).fit(*labelled("source_train"))
-        source = 100 * probe.score(*labelled("source_test"))
-        target = 100 * probe.score(*labelled("target_test"))
+        probe = LogisticRegression(max_iter=1000).fit(*labelled(Split.SOURCE_TRAIN))
+        source = 100 * probe.score(*labelled(Split.SOURCE_TEST))
+        target = 100 * probe.score(*labelled(Split.TARGET_TEST))
         return {PROBE: {"source": source, "target": target, "expanded": (source + target) / 2}}
 
 

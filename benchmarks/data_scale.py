@@ -28,7 +28,7 @@ from cotea_core.data.dataset.prepared import write_prepared
 from cotea_core.data.files.access import DataAccess
 from cotea_core.data.images.load import Size
 from cotea_core.progress import UNWATCHED
-from cotea_core.schemas.splits import SplitName
+from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
 
@@ -91,7 +91,7 @@ def write_scenes(root: Path, start: int, stop: int) -> None:
 class Thumbnails:
     name, cacheable = "thumbnails", False
 
-    def size(self, split: SplitName) -> Size:
+    def size(self, split: Split) -> Size:
         return 8, 8
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:

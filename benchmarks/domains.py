@@ -11,7 +11,7 @@ from typing import Any
 
 from cotea_core.data.dataset.job_manifests import read_job_manifests
 from cotea_core.data.files.access import DataAccess
-from cotea_core.schemas.splits import field_of
+from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec
 
 SHIFTS = ("none", "partial", "long-tailed", "same-domain")
@@ -67,8 +67,8 @@ def _read(domain: Domain) -> tuple[ByClass, ByClass]:
     manifests = read_job_manifests(spec, DataAccess())
     manifests.problems.raise_if_any()
     classes, splits = manifests.classes, []
-    for split in ("source_train", "source_test")[: 2 if domain.test else 1]:
-        images, indices = defaultdict(list), manifests.annotation_reader.indices[field_of(split)]
+    for split in (Split.SOURCE_TRAIN, Split.SOURCE_TEST)[: 2 if domain.test else 1]:
+        images, indices = defaultdict(list), manifests.annotation_reader.indices[split.field]
         for record in manifests.listings[split].records:
             images[classes[indices[record.label or ""]]].append(record.image)
         splits.append({name: sorted(images[name]) for name in classes})

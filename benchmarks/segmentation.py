@@ -20,6 +20,7 @@ from sklearn.metrics import confusion_matrix
 from cotea_core.data.dataset.prepared import PreparedData
 from cotea_core.pipeline import run_stage
 from cotea_core.pipeline.artifacts import ModelFolder
+from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
 from cotea_core.tasks import TASKS
@@ -36,7 +37,7 @@ def miou(counts: np.ndarray) -> float:
 
 def scores(data: PreparedData, model: ModelFolder) -> str:
     predicted, counts = TASKS["segmentation"].postprocessor.predicted, []
-    for split in ("source_test", "target_test"):
+    for split in (Split.SOURCE_TEST, Split.TARGET_TEST):
         rows = zip(data.masks(split), model.outputs(split), strict=True)
         pairs = ((mask, predicted(kept, mask.shape)) for mask, kept in rows)
         counts.append(confusion(pairs, len(data.classes)))

@@ -9,7 +9,7 @@ from cotea_core.schemas.base import Schema
 from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
 from cotea_core.schemas.manifest import Manifest
 from cotea_core.schemas.presets import PresetName, TaskName
-from cotea_core.schemas.splits import SPLITS, SplitName
+from cotea_core.schemas.splits import Split
 
 if TYPE_CHECKING:
     UdaMethodName = str
@@ -22,7 +22,7 @@ else:
 BackboneName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=200)]
 
 
-class Domain(Schema):
+class DomainSpec(Schema):
     train: Manifest
     test: Manifest | None = None
     """Labelled images that are only ever scored."""
@@ -58,9 +58,9 @@ class StoredTeachers(Schema):
 
 class JobSpec(Schema):
     task: TaskName = "classification"
-    source: Domain
+    source: DomainSpec
     """Labelled images. Without `test`, part of `train` is held out for scoring."""
-    target: Domain
+    target: DomainSpec
     """The new domain. Labels in its `train` are never read."""
     uda_method: UdaMethodName = "auto"
     uda_params: dict[str, Any] = Field(default_factory=dict)
@@ -78,10 +78,10 @@ class JobSpec(Schema):
     """Leave out images that cannot be read, instead of failing."""
     seed: int = Field(0, ge=0, lt=2**32)
 
-    def manifests(self) -> dict[SplitName, Manifest]:
-        """Those that the job gives."""
-        found = (self.source.train, self.source.test, self.target.train, self.target.test)
-        return {split: each for split, each in zip(SPLITS, found, strict=True) if each is not None}
+    def manifests(self) -> dict[Split, Manifest]:
+        """The manifest of each split that the job gives."""
+        found = {split: getattr(getattr(self, split.domain), split.role) for split in Split}
+        return {split: manifest for split, manifest in found.items() if manifest is not None}
 
     @field_validator("uda_method", "student_method")
     @classmethod

@@ -1,4 +1,4 @@
-"""A job's stages, and what whoever runs them provides. No torch."""
+"""A job's stages, and what whoever runs them provides."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -32,14 +32,14 @@ class StageContext:
     access: DataAccess = field(default_factory=DataAccess)
     monitor: Monitor = field(default_factory=Monitor)
     models: Mapping[str, Path] = field(default_factory=dict)
-    """The bundle of each name in the job's `teachers`. Only `prepare` reads them."""
+    """This holds the bundle of each name in the job's `teachers`. Only `prepare` reads them."""
     cache_folder: Path | None = None
-    """Keeps the trunk's output across jobs. Processes on one host may share it."""
+    """This keeps frozen layers' features across jobs. Processes on one host may share it."""
     cache_bytes: int = 20 * 2**30
     checkpoint_file: Path | None = None
-    """Where to save checkpoints; None saves none."""
+    """Checkpoints are saved to this file, if one is given."""
     checkpoint_seconds: float = 60
     resume_from: Path | None = None
-    """A checkpoint of an earlier attempt at the same stage."""
+    """The stage resumes from this checkpoint of an earlier attempt."""
     threads: int | None = None
     """None uses every core that the process is allowed."""

@@ -20,7 +20,7 @@ from cotea_core.networks.network import save_weights
 from cotea_core.pipeline.plan import Plan, Role
 from cotea_core.progress import Progress
 from cotea_core.schemas.report import Choice, ModelName
-from cotea_core.schemas.splits import Split, SplitName
+from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec
 from cotea_core.stages import StageContext
 from cotea_core.tasks import TASKS
@@ -56,15 +56,15 @@ class PreparedFolder:
     def write(self, preparation: Preparation) -> None:
         (self.path / "plan.json").write_text(preparation.model_dump_json(), encoding="utf-8")
 
-    def inputs(self, role: Role, split: SplitName, device: torch.device) -> Inputs:
+    def inputs(self, role: Role, split: Split, device: torch.device) -> Inputs:
         rows = self.data.inputs(split, self._preparation.encoders[role])
         plan = self.plan.roles[role]
         return self.task.training.inputs(rows, plan.architecture, plan.recipe, device)
 
     def training_data(self, role: Role, device: torch.device) -> TrainingData:
-        source = self.inputs(role, "source_train", device)
+        source = self.inputs(role, Split.SOURCE_TRAIN, device)
         labels = source.table(self.task.training.ground_truth(self.data, Split.SOURCE_TRAIN))
-        return TrainingData(source, labels, self.inputs(role, "target_train", device))
+        return TrainingData(source, labels, self.inputs(role, Split.TARGET_TRAIN, device))
 
     @cached_property
     def _preparation(self) -> Preparation:
@@ -111,12 +111,12 @@ class ModelFolder:
     def write_untrained_view(self, view: UntrainedView) -> None:
         save_weights(view._asdict(), self.path / "untrained.safetensors")
 
-    def outputs(self, split: SplitName) -> np.ndarray:
+    def outputs(self, split: Split) -> np.ndarray:
         """The model's stored outputs on a split, mapped read-only from disk."""
         rows: np.ndarray = np.load(self.path / f"{split}.npy", mmap_mode="r")
         return rows
 
-    def write_outputs(self, split: SplitName, images: int, chunks: Iterable[np.ndarray]) -> None:
+    def write_outputs(self, split: Split, images: int, chunks: Iterable[np.ndarray]) -> None:
         # Not through a map of the file, which a full disk would answer with a crash.
         with (self.path / f"{split}.npy").open("wb") as stream:
             for chunk in chunks:
@@ -190,7 +190,7 @@ class Stage:
         splits = {
             split: self.prepared.inputs(role, split, self.device)
             for split in self.prepared.data.splits
-            if split != "source_train" or teaches_from_outputs
+            if split != Split.SOURCE_TRAIN or teaches_from_outputs
         }
         parts = progress.split(*map(len, splits.values()))
         to_stored = self.prepared.task.postprocessor.to_stored

@@ -24,9 +24,9 @@ from cotea_core.runtime.onnx_trace import Untraceable
 from cotea_core.runtime.quantise import calibrate
 from cotea_core.runtime.select import fast_runtimes
 from cotea_core.schemas.bundle import Runtime, Served, Trial
-from cotea_core.schemas.splits import TRAINING_SPLITS, SplitName
+from cotea_core.schemas.splits import TRAINING_SPLITS, Split
 
-Sample = dict[SplitName, Sequence[int]]
+Sample = dict[Split, Sequence[int]]
 """Some rows of some splits."""
 
 LEAST_AGREEMENT = 99
@@ -49,10 +49,10 @@ class JobImages:
             partial(encoder_for, self._architecture, cache=features, task=stage.prepared.task)
         )
 
-    def outputs(self, model: CompiledModel, split: SplitName, rows: Sequence[int]) -> np.ndarray:
+    def outputs(self, model: CompiledModel, split: Split, rows: Sequence[int]) -> np.ndarray:
         return model.outputs(np.array(rows), partial(self.features, split))
 
-    def features(self, split: SplitName, runtime: Runtime, rows: np.ndarray) -> np.ndarray:
+    def features(self, split: Split, runtime: Runtime, rows: np.ndarray) -> np.ndarray:
         data, encoder = self.stage.prepared.data, self.encoder(runtime)
         if encoder.size(split) == self._architecture.input_size:
             with suppress(KeyError):
@@ -60,7 +60,7 @@ class JobImages:
         contents = [self.read(split, row) for row in rows.tolist()]
         return encoder.from_files(contents, data.summary.value_ranges)
 
-    def read(self, split: SplitName, row: int) -> bytes:
+    def read(self, split: Split, row: int) -> bytes:
         try:
             return self.stage.prepared.data.read_image(split, row, self.stage.context.access)
         except CoteaError as error:
@@ -135,7 +135,7 @@ class PrecisionCheck:
                 chosen = model
         return chosen, self._describe(chosen.runtime, trials), scales
 
-    def _unchanged(self, split: SplitName, rows: Sequence[int]) -> Iterator[int]:
+    def _unchanged(self, split: Split, rows: Sequence[int]) -> Iterator[int]:
         for row in rows:
             with suppress(ImageChanged):
                 self._images.read(split, row)
@@ -152,7 +152,7 @@ class PrecisionCheck:
         fallbacks = replace_low_margins(outputs, threshold, in_fp32.__getitem__)
         model.fallback, model.margin_threshold = self._fp32, threshold
         found, expected = self._class_indices(outputs), self._class_indices(in_fp32)
-        by_domain = np.split(found == expected, [len(self._sample["source_train"])])
+        by_domain = np.split(found == expected, [len(self._sample[Split.SOURCE_TRAIN])])
         agreement = min(100 * each.sum() / each.size for each in by_domain)
         share = 100 * len(fallbacks) / self._count
         return model, Trial(

@@ -15,6 +15,7 @@ from cotea_core.pipeline.artifacts import (
 )
 from cotea_core.pipeline.features import StoredModelEncoder, choose_encoders, open_cache
 from cotea_core.pipeline.plan import Role, fit_to_images, make_plan
+from cotea_core.schemas.splits import Split
 from cotea_core.tasks import TASKS
 
 
@@ -42,7 +43,7 @@ def prepare(stage: Stage) -> None:
     prepared = PreparedFolder(stage.output, task)
     splits = prepared.data.summary.splits
     plan = make_plan(
-        spec, architectures, splits["source_train"].images, splits["target_train"].images
+        spec, architectures, splits[Split.SOURCE_TRAIN].images, splits[Split.TARGET_TRAIN].images
     )
     prepared.write(Preparation(plan=plan, encoders={role: inputs[role].name for role in roles}))
     for domain, encoder in stored.items():

@@ -17,8 +17,11 @@ from cotea_core.spec import JobSpec
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, StageContext, stage_graph
 
 _STAGES: dict[str, Callable[[Stage], None]] = {
-    function.__name__: function
-    for function in (prepare, source_teacher, target_teacher, student, export)
+    "prepare": prepare,
+    "source_teacher": source_teacher,
+    "target_teacher": target_teacher,
+    "student": student,
+    "export": export,
 }
 # They take no training steps, so the size of a batch is nothing to them.
 _INFERENCE_STAGES = ("prepare", "export")

@@ -20,8 +20,7 @@ from cotea_core.runtime.select import training_runtime
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
 from cotea_core.schemas.report import MODELS, TEACHERS, Choice, ModelName, distinct_models
-from cotea_core.schemas.splits import Split
-from cotea_core.training.batches import DomainName
+from cotea_core.schemas.splits import Domain, Split
 from cotea_core.training.method import Setup, Teacher, TrainingTask
 
 _SOURCE_ONLY = "source_only"
@@ -47,7 +46,7 @@ def live_teacher(network: nn.Module, architecture: Architecture, device: torch.d
     return lambda samples: torch.from_numpy(engine(samples.inputs.numpy())).softmax(1)
 
 
-def cached_teacher(tables: Mapping[DomainName, Any], task: TrainingTask, classes: int) -> Teacher:
+def cached_teacher(tables: Mapping[Domain, Any], task: TrainingTask, classes: int) -> Teacher:
     """A teacher that looks up its stored outputs for each training image before augmentation."""
     return lambda samples: task.probabilities(samples.take(tables[samples.domain]), classes)
 
@@ -135,8 +134,8 @@ def _as_teacher(stage: Stage, setup: Setup, model: ModelFolder) -> Teacher:
         return live_teacher(
             load_network(stage, "teachers", model), setup.architecture, stage.device
         )
-    source = setup.data.source.table(model.outputs("source_train"))
-    target = setup.data.target.table(model.outputs("target_train"))
+    source = setup.data.source.table(model.outputs(Split.SOURCE_TRAIN))
+    target = setup.data.target.table(model.outputs(Split.TARGET_TRAIN))
     return cached_teacher({"source": source, "target": target}, setup.task, setup.classes)
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from cotea_core.errors import Problem
 from cotea_core.schemas.labels import Coding
-from cotea_core.schemas.splits import SplitName
+from cotea_core.schemas.splits import Split
 
 # Beyond this, the difference between two values could overflow in fp32.
 _LARGEST = 1e30
@@ -80,8 +80,8 @@ class SplitSummary(BaseModel, frozen=True):
 class Duplicates(BaseModel, frozen=True):
     """Test images that are also training images, or near copies of them."""
 
-    train: SplitName
-    test: SplitName
+    train: Split
+    test: Split
     images: int
     examples: list[str] = Field(description="The first few such images, by name in the test set.")
 
@@ -90,7 +90,7 @@ class DataSummary(BaseModel, frozen=True):
     classes: list[str]
     coding: Coding = Coding()
     unit: Unit = Field("images", description="What `per_class` counts.")
-    splits: dict[SplitName, SplitSummary]
+    splits: dict[Split, SplitSummary]
     source_test_held_out: bool
     value_ranges: ValueRanges | None = Field(
         None, description="How deep images are scaled to 8 bits. Null before bundle format 3."

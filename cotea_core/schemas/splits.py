@@ -1,9 +1,10 @@
 """The domains, and the sets of images that a job gives for each."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self, get_args
 
 Domain = Literal["source", "target"]
+DOMAINS: tuple[Domain, ...] = get_args(Domain)
 
 
 class Split(StrEnum):
@@ -30,7 +31,7 @@ class Split(StrEnum):
         return f"{self.domain}.{self.role}"
 
 
-TRAINING_SPLITS: "tuple[SplitName, ...]" = tuple(split for split in Split if split.role == "train")
+TRAINING_SPLITS = tuple(split for split in Split if split.role == "train")
 TEST_SPLITS = tuple(split for split in Split if split.role == "test")
 DATA_FIELD = "data"
 """The field of a manifest that is scored on its own."""

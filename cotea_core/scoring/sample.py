@@ -19,7 +19,7 @@ from cotea_core.errors import CoteaError
 from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas.data_summary import SplitSummary
 from cotea_core.schemas.labels import Coding
-from cotea_core.schemas.splits import UNLABELLED
+from cotea_core.schemas.splits import Split
 from cotea_core.scoring.prediction_files import ENCODING, Sheet
 from cotea_core.spec import JobSpec
 
@@ -89,7 +89,7 @@ def has_target_images(
 def _list_target(spec: JobSpec, access: DataAccess, progress: Progress) -> Listing:
     problems = Problems()
     listing = read_manifest(
-        spec.target.train, UNLABELLED, [], access, problems, progress, task=spec.task
+        spec.target.train, Split.TARGET_TRAIN, [], access, problems, progress, task=spec.task
     )
     problems.raise_if_any()
     assert listing is not None

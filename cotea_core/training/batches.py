@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +14,7 @@ from torch import Tensor
 from cotea_core.networks.device import inference_chunk, to_device
 from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas.bundle import Architecture
-
-DomainName = Literal["source", "target"]
+from cotea_core.schemas.splits import DOMAINS, Domain
 
 _FEATURE_CHUNK = 4096
 _MIN_PER_CLASS = 10
@@ -24,7 +23,7 @@ MIN_CROP_SCALE = 0.6
 
 @dataclass(frozen=True)
 class Samples:
-    domain: DomainName
+    domain: Domain
     index: Tensor
     """These are the samples' rows in the domain's training split."""
     inputs: Tensor
@@ -63,7 +62,7 @@ class Inputs:
         """Readies a value for each row, such as its label, for `Samples.take`."""
         return torch.tensor(values, device=self.device)
 
-    def draw(self, domain: DomainName, index: np.ndarray, rng: np.random.Generator) -> Samples:
+    def draw(self, domain: Domain, index: np.ndarray, rng: np.random.Generator) -> Samples:
         return Samples(domain, to_device(index, self.device), self.augmented(index, rng))
 
     def augmented(self, index: np.ndarray, rng: np.random.Generator) -> Tensor:
@@ -139,9 +138,9 @@ class Sampler:
         self.data = data
         self._batch_size = batch_size
         self._seed = seed
-        self._orders: dict[DomainName, tuple[int, np.ndarray]] = {}
+        self._orders: dict[Domain, tuple[int, np.ndarray]] = {}
 
-    def draw(self, domain: DomainName, step: int) -> Samples:
+    def draw(self, domain: Domain, step: int) -> Samples:
         inputs: Inputs = getattr(self.data, domain)
         positions = np.arange(step * self._batch_size, (step + 1) * self._batch_size)
         passes, offsets = np.divmod(positions, len(inputs))
@@ -151,12 +150,12 @@ class Sampler:
                 for number in range(passes[0], passes[-1] + 1)
             ]
         )
-        rng = np.random.default_rng([self._seed, domain == "target", 1, step])
+        rng = np.random.default_rng([self._seed, DOMAINS.index(domain), 1, step])
         return inputs.draw(domain, index, rng)
 
-    def _order(self, domain: DomainName, number: int, size: int) -> np.ndarray:
+    def _order(self, domain: Domain, number: int, size: int) -> np.ndarray:
         if domain not in self._orders or self._orders[domain][0] != number:
-            rng = np.random.default_rng([self._seed, domain == "target", 0, number])
+            rng = np.random.default_rng([self._seed, DOMAINS.index(domain), 0, number])
             self._orders[domain] = number, rng.permutation(size)
         return self._orders[domain][1]
 

@@ -12,7 +12,7 @@ from cotea_core.data.dataset.prepared import PreparedData
 from cotea_core.networks.network import Network, NetworkBuilder
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.presets import Recipe, TaskName
-from cotea_core.schemas.splits import SplitName
+from cotea_core.schemas.splits import Split
 from cotea_core.training.batches import Batch, Inputs, Samples, TrainingData
 
 Losses = dict[str, Tensor]
@@ -36,9 +36,7 @@ class TrainingTask(Protocol):
     ) -> Inputs:
         """Wraps a split's stored rows in the task's sampling and augmentation."""
 
-    def ground_truth(
-        self, data: PreparedData, split: SplitName
-    ) -> Sequence[np.ndarray] | np.ndarray:
+    def ground_truth(self, data: PreparedData, split: Split) -> Sequence[np.ndarray] | np.ndarray:
         """Returns each image's class, or its mask."""
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:

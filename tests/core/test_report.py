@@ -17,6 +17,7 @@ from cotea_core.progress import Monitor
 from cotea_core.report.build import _without_locations, build_report
 from cotea_core.report_page import render_html
 from cotea_core.schemas.report import MODELS, Choice, Report
+from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec
 from cotea_core.tasks import TASKS
 from tests.core.jobs import DINO, context_for, run_stages, small_job
@@ -112,7 +113,7 @@ def test_the_hardest_images_are_those_that_the_teachers_dispute(stage, report):
 
 
 def test_served_outputs_are_scored_and_lost_images_only_cost_their_pictures(stage, report):
-    labels = stage.prepared.data.labels("target_test")
+    labels = stage.prepared.data.labels(Split.TARGET_TEST)
     moved = stage.output / "moved"
     (stage.output.parent / "data" / "optdigits").rename(moved)
     try:
@@ -230,7 +231,7 @@ def test_segmentation_is_scored_at_the_masks_own_size(tmp_path):
     truth, predicted = [], []
     for split in ("source_test", "target_test"):
         outputs = stage.model("student").outputs(split)
-        for mask, kept in zip(stage.prepared.data.masks(split), outputs, strict=True):
+        for mask, kept in zip(stage.prepared.data.masks(Split(split)), outputs, strict=True):
             truth += mask[2:].ravel().tolist()
             predicted += (
                 TASKS["segmentation"].postprocessor.predicted(kept, mask.shape)[2:].ravel().tolist()

@@ -13,7 +13,7 @@ from cotea_core.data.dataset.prepared import PreparedData, write_prepared
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
 from cotea_core.progress import UNWATCHED
-from cotea_core.schemas.splits import field_of
+from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec
 
 
@@ -63,7 +63,10 @@ def listed(root, spec, split="source_train"):
     """Each image that the job's manifests list, with the name of its class."""
     manifests = read_job_manifests(spec, access_to(root))
     manifests.problems.raise_if_any()
-    indices, classes = manifests.annotation_reader.indices.get(field_of(split)), manifests.classes
+    indices, classes = (
+        manifests.annotation_reader.indices.get(Split(split).field),
+        manifests.classes,
+    )
     return {
         record.image: indices and classes[indices[record.label]]
         for record in manifests.listings[split].records

@@ -9,6 +9,7 @@ from PIL import Image
 from cotea_core.data.dataset.index import validate_job
 from cotea_core.data.files.access import DataAccess
 from cotea_core.schemas.labels import Coding
+from cotea_core.schemas.splits import Split
 from tests.data.samples import encode, job, picture, prepare, write
 
 COLOURS = [(0, 0, 0), (128, 0, 0), (0, 128, 0), (128, 128, 0), (0, 0, 128)]
@@ -59,7 +60,7 @@ def read_back(root, spec, split="source_train"):
     masks = {
         name: mask.tolist()
         for each in (split, *held_out)
-        for name, mask in zip(data.names(each), data.masks(each), strict=True)
+        for name, mask in zip(data.names(each), data.masks(Split(each)), strict=True)
     }
     return data.classes, dict(sorted(masks.items()))
 

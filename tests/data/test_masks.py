@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from cotea_core.data.dataset.job_manifests import read_job_manifests, typical_size
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
+from cotea_core.schemas.splits import Split
 from tests.data.samples import encode, job, picture, prepare, write, write_classes
 from tests.data.scenes import (
     PALETTE,
@@ -396,7 +397,7 @@ def test_holding_out_leaves_each_class_a_training_image(tmp_path):
     chosen = set()
     for seed in range(3):
         data = prepare(tmp_path, scene_job("set", seed=seed), tmp_path / "out")
-        assert len(data.masks("source_test")) == 4
+        assert len(data.masks(Split.SOURCE_TEST)) == 4
         assert all(data.summary.splits["source_train"].per_class.values())
         chosen.add(tuple(data.names("source_test")))
     assert len(chosen) > 1
@@ -445,7 +446,7 @@ def test_originals_are_read_again_only_as_they_were(tmp_path):
             data.read_image("source_test", 0, access)
         assert caught.value.code == "data_changed"
     with pytest.raises(ValueError, match="no masks"):
-        data.masks("target_train")
+        data.masks(Split.TARGET_TRAIN)
 
 
 def test_the_wrong_task_is_named(tmp_path):

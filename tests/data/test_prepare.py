@@ -13,6 +13,7 @@ from cotea_core.data.files.access import DataAccess
 from cotea_core.data.images.load import load_image
 from cotea_core.errors import CoteaError
 from cotea_core.progress import Monitor, Progress, Stopped
+from cotea_core.schemas.splits import Split
 from tests.data.samples import Pixels, job, picture, prepare, write, write_classes
 
 SPEC = job("source", "target", target_test="test")
@@ -58,10 +59,10 @@ def test_rows_labels_and_names_line_up(root, tmp_path, decodes):
             assert not rows.flags.writeable
     for split in ("source_train", "source_test", "target_test"):
         folders = [name.split("/")[1].lower() for name in data.names(split)]
-        assert [data.classes[label] for label in data.labels(split)] == folders
-        assert data.labels(split).dtype == np.int64
+        assert [data.classes[label] for label in data.labels(Split(split))] == folders
+        assert data.labels(Split(split)).dtype == np.int64
     with pytest.raises(ValueError, match="no labels"):
-        data.labels("target_train")
+        data.labels(Split.TARGET_TRAIN)
 
 
 def test_a_fifth_of_each_class_is_held_out(root, tmp_path):

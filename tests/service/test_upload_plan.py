@@ -13,6 +13,7 @@ from cotea_core.data.files.archives import extract_archive
 from cotea_core.data.files.problems import Problems
 from cotea_core.data.manifests.read import read_manifest
 from cotea_core.schemas.manifest import ManifestOptions, options_of
+from cotea_core.schemas.splits import Split
 
 COCO = {
     "images": [{"id": 1, "file_name": "a.jpg", "width": 4, "height": 4}],
@@ -65,7 +66,7 @@ SEGMENTATION = [
 
 def content_of(manifest, task, access):
     problems = Problems()
-    listing = read_manifest(manifest, "source_train", [], access, problems, task=task)
+    listing = read_manifest(manifest, Split.SOURCE_TRAIN, [], access, problems, task=task)
     problems.raise_if_any()
 
     def text(name):
@@ -90,9 +91,9 @@ def test_an_upload_has_what_its_manifest_needs_and_no_more(
     manifest = options_of(manifest) if isinstance(manifest, str) else ManifestOptions(**manifest)
     assert paths.is_local(manifest)
 
-    plan = UploadPlan({"source_train": paths.to_local(manifest)}, task, [])
+    plan = UploadPlan({Split.SOURCE_TRAIN: paths.to_local(manifest)}, task, [])
     (archive := tmp_path / "sent.tar").write_bytes(b"".join(TarBody(plan.members())))
     assert extract_archive(archive, tmp_path / "there").files == len(files)
     there = DataAccess(Path("/nowhere"), lambda _: tmp_path / "there")
-    uploaded = content_of(plan.manifest("source_train", "id"), task, there)
+    uploaded = content_of(plan.manifest(Split.SOURCE_TRAIN, "id"), task, there)
     assert uploaded == content_of(manifest, task, DataAccess())

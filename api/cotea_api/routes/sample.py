@@ -11,7 +11,7 @@ from cotea_api.limits import watching_disconnect
 from cotea_core.progress import Progress
 from cotea_core.schemas.data_summary import SplitSummary
 from cotea_core.schemas.labels import Coding
-from cotea_core.schemas.splits import UNLABELLED
+from cotea_core.schemas.splits import Split
 from cotea_core.scoring.sample import has_target_images, write_sample
 from cotea_core.spec import JobSpec
 from cotea_jobs.backend import Backend
@@ -68,6 +68,6 @@ def _has_its_images(
     """Whether the job's target images are in this data root, by the hash in its report."""
     if not report:
         return False
-    trained_on = SplitSummary.model_validate(report["data"]["splits"][UNLABELLED])
+    trained_on = SplitSummary.model_validate(report["data"]["splits"][Split.TARGET_TRAIN])
     with open_references(backend, [], []) as (access, _):
         return has_target_images(spec, trained_on, access, progress)

@@ -14,7 +14,7 @@ from cotea_cli.inputs.paths import anchor_manifest, resolve_in
 from cotea_client.files import cannot_read
 from cotea_core.errors import CoteaError
 from cotea_core.schemas.manifest import Manifest
-from cotea_core.schemas.splits import SPLITS, field_of
+from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec
 from cotea_jobs.schemas.validation import parse
 
@@ -23,7 +23,7 @@ STDIN = "-"
 _SUFFIXES = {".json": "JSON", ".yaml": "YAML", ".yml": "YAML", ".toml": "TOML"}
 _TOML_LINE = re.compile(r'^\s*(\[[\w."]+\]|[\w."]+\s*=)', re.MULTILINE)
 _WINDOWS_PATH = re.compile(r'"[A-Za-z]:\\\w')
-_MANIFEST_FIELDS = frozenset(map(field_of, SPLITS))
+_MANIFEST_FIELDS = frozenset(split.field for split in Split)
 
 
 def job_of(options: Namespace, may_be_local: bool, teachers_are_paths: bool = False) -> JobSpec:
@@ -66,7 +66,7 @@ def assign_all(
 def with_manifests(spec: JobSpec, manifests: Mapping[Any, Manifest]) -> JobSpec:
     body = spec.model_dump(exclude_unset=True)
     for split, manifest in manifests.items():
-        _assign(body, field_of(split), manifest)
+        _assign(body, split.field, manifest)
     return parse(JobSpec, body)
 
 

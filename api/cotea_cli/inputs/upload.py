@@ -21,14 +21,11 @@ from cotea_core.data.files.access import Area, DataAccess, is_image_name, is_jun
 from cotea_core.data.files.problems import Problems
 from cotea_core.data.manifests.read import read_manifest
 from cotea_core.schemas.manifest import Manifest, ManifestOptions, options_of
-from cotea_core.schemas.splits import DATA_FIELD, SplitName, field_of
+from cotea_core.schemas.splits import DATA_FIELD, Split
 from cotea_core.spec import JobSpec
 from cotea_jobs.errors import printable
 from cotea_jobs.schemas.bodies import ModelView
 from cotea_jobs.schemas.validation import parse
-
-Split = SplitName | None
-"""The split that a manifest is for, or None for one that stands alone, to be scored."""
 
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _TITLE_CHARACTERS = 120
@@ -40,7 +37,7 @@ def job_for_server(call: Call) -> JobSpec:
     teachers = {role: call.model(name) for role, name in spec.teachers if name}
     if teachers:
         spec = spec.model_copy(update={"teachers": spec.teachers.model_copy(update=teachers)})
-    manifests: dict[Split, Manifest] = dict(spec.manifests().items())
+    manifests: dict[Split | None, Manifest] = dict(spec.manifests().items())
     return with_manifests(spec, _provide(call, manifests, spec.task, spec.classes or []))
 
 
@@ -52,10 +49,10 @@ def manifest_for_server(call: Call, model: ModelView) -> Manifest:
 
 def _provide(
     call: Call,
-    manifests: Mapping[Split, Manifest],
+    manifests: Mapping[Split | None, Manifest],
     task: str,
     classes: list[str],
-) -> dict[Split, Manifest]:
+) -> dict[Split | None, Manifest]:
     """Uploads the local data, and points the manifests to it. Each archive is sent as it is."""
     provided = {split: paths.to_server(manifest) for split, manifest in manifests.items()}
     if call.options.no_upload:
@@ -69,7 +66,7 @@ def _provide(
         options = options_of(manifest)
         if options.path and not options.dataset:
             whose = "on this machine" if split in local else "on the server"
-            field = field_of(split) if split else DATA_FIELD
+            field = split.field if split else DATA_FIELD
             call.terminal.note(f"{field}: {options.path}, {whose}", "dim")
 
     loose = {}
@@ -113,7 +110,7 @@ class UploadPlan:
     """The local files to upload: each folder whole, and all that a manifest file needs."""
 
     def __init__(
-        self, manifests: Mapping[Split, ManifestOptions], task: str, classes: list[str]
+        self, manifests: Mapping[Split | None, ManifestOptions], task: str, classes: list[str]
     ) -> None:
         self._manifests = manifests
         self._needed = _needed_files(manifests, task, classes)
@@ -132,7 +129,7 @@ class UploadPlan:
     def members(self) -> Iterator[tuple[str, str]]:
         return ((self._inside(file), file) for file in sorted(self._files))
 
-    def manifest(self, split: Split, dataset: str) -> ManifestOptions:
+    def manifest(self, split: Split | None, dataset: str) -> ManifestOptions:
         """The split's manifest, with its paths leading into the upload."""
 
         def inside(path: str) -> str:
@@ -165,8 +162,8 @@ def _top_of(files: set[str]) -> str:
 
 
 def _needed_files(
-    manifests: Mapping[Split, ManifestOptions], task: str, classes: list[str]
-) -> dict[Split, set[str]]:
+    manifests: Mapping[Split | None, ManifestOptions], task: str, classes: list[str]
+) -> dict[Split | None, set[str]]:
     """The files that each manifest needs, found by recording what its reader looks up."""
     needed, problems, is_spoilt = {}, Problems(), False
     for split, options in manifests.items():

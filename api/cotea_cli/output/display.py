@@ -2,12 +2,10 @@
 
 from cotea_cli.output.terminal import Terminal, counted, figure
 from cotea_core.schemas.data_summary import DataSummary, SplitSummary, Validation
-from cotea_core.schemas.report import Report
-from cotea_core.schemas.splits import field_of
+from cotea_core.schemas.report import METRIC_WORDS, Report
 from cotea_jobs.schemas.bodies import EvaluationDetail
 
 _MOST_CLASSES_SHOWN = 50
-_PER_CLASS_COLUMNS = {"accuracy": (">images", ">recall"), "miou": (">pixels", ">IoU")}
 
 
 def show_report(terminal: Terminal, report: Report) -> None:
@@ -47,8 +45,9 @@ def show_evaluation(terminal: Terminal, evaluation: EvaluationDetail) -> None:
     if len(present) > _MOST_CLASSES_SHOWN:
         present = sorted(present, key=lambda each: each.score or 0)[:_MOST_CLASSES_SHOWN]
         terminal.say(f"The {_MOST_CLASSES_SHOWN} weakest classes; --json has them all.")
+    words = METRIC_WORDS[measured.metric]
     terminal.table(
-        ("class", *_PER_CLASS_COLUMNS[measured.metric], ">precision"),
+        ("class", f">{words.unit}", f">{words.class_score}", ">precision"),
         ((c.label, f"{c.support:,}", figure(c.score), figure(c.precision)) for c in present),
     )
 
@@ -76,7 +75,7 @@ def _show_counts(terminal: Terminal, summary: DataSummary) -> None:
     if (more := len(summary.classes) - _MOST_CLASSES_SHOWN) > 0:
         rows.append((f"{more:,} more, in --json", *("" for _ in splits)))
     rows.append(("all images", *(f"{split.images:,}" for split in splits)))
-    terminal.table((summary.unit, *(f">{field_of(split)}" for split in summary.splits)), rows)
+    terminal.table((summary.unit, *(f">{split.field}" for split in summary.splits)), rows)
     terminal.say()
 
 

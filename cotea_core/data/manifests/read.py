@@ -29,7 +29,7 @@ from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas import limits
 from cotea_core.schemas.labels import label_of
 from cotea_core.schemas.manifest import Manifest, ManifestOptions, options_of
-from cotea_core.schemas.splits import DATA_FIELD, UNLABELLED, SplitName, field_of
+from cotea_core.schemas.splits import DATA_FIELD, Split
 
 _READERS: dict[str, Reader] = {
     "list": read_list,
@@ -59,7 +59,7 @@ class Listing:
 
 def read_manifest(
     manifest: Manifest,
-    split: SplitName | None,
+    split: Split | None,
     classes: Sequence[str],
     access: DataAccess,
     problems: Problems,
@@ -71,12 +71,12 @@ def read_manifest(
 
     With no `split` the manifest stands alone, as for scoring, and may lack labels.
     """
-    options, job_field = options_of(manifest), field_of(split) if split else DATA_FIELD
+    options, job_field = options_of(manifest), split.field if split else DATA_FIELD
     problems_before = len(problems)
     try:
         area = access.area(options.dataset)
         role = split.partition("_")[2] if split else "test"
-        labelled = split != UNLABELLED
+        labelled = split is None or split.labelled
         complete = labelled and split is not None
         reading = Reading(
             area,

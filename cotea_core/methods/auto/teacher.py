@@ -58,7 +58,7 @@ class PeerRegression:
     def __call__(self, pseudo_labels: Tensor) -> Tensor:
         moments = self._target.T @ pseudo_labels + self._source_moments
         fitted = self._solved @ moments + pseudo_labels.mean(0)
-        left_out = fitted - self._leverage * pseudo_labels
+        left_out: Tensor = fitted - self._leverage * pseudo_labels
         return left_out.div((1 - self._leverage).clamp(min=1e-3))
 
 

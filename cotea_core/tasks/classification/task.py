@@ -18,7 +18,7 @@ from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.catalog import UDA_METHODS
 from cotea_core.schemas.limits import MAX_CLASSES
 from cotea_core.schemas.presets import Preset, Recipe, TaskName
-from cotea_core.schemas.splits import SplitName
+from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec, Training
 from cotea_core.tasks.base import BundleLimits, Task
 from cotea_core.tasks.classification.estimate import estimate_labels
@@ -45,7 +45,7 @@ class ClassificationTraining:
             rows, architecture, device, recipe.flip, recipe.zoom, batch_size=recipe.batch_size
         )
 
-    def ground_truth(self, data: PreparedData, split: SplitName) -> np.ndarray:
+    def ground_truth(self, data: PreparedData, split: Split) -> np.ndarray:
         return data.labels(split)
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:

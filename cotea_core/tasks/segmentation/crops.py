@@ -11,7 +11,8 @@ from torch import Tensor
 
 from cotea_core.data.images.load import Size
 from cotea_core.networks.device import to_device
-from cotea_core.training.batches import MIN_CROP_SCALE, DomainName, Inputs, Samples
+from cotea_core.schemas.splits import Domain
+from cotea_core.training.batches import MIN_CROP_SCALE, Inputs, Samples
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class WindowInputs(Inputs):
     def table(self, values: Any) -> Any:
         return values  # Too large for the device: each step reads only its crops.
 
-    def draw(self, domain: DomainName, index: np.ndarray, rng: np.random.Generator) -> Samples:
+    def draw(self, domain: Domain, index: np.ndarray, rng: np.random.Generator) -> Samples:
         grid, at_pixels = self.architecture.grid, self.architecture.cut_at_pixels
         assert grid
         cells = np.minimum((grid.rows, grid.columns), self.crop or max(grid.rows, grid.columns))

@@ -9,6 +9,7 @@ from torch import nn
 
 from cotea_core.data.images.draw import coloured, overlay, png_bytes, png_text
 from cotea_core.data.images.load import Size
+from cotea_core.evaluation.metrics import iou
 from cotea_core.networks.network import Network
 from cotea_core.runtime.compiled_model import SplitNetwork
 from cotea_core.schemas.predictions import MaskPrediction
@@ -31,8 +32,8 @@ def _preserves_classes(masks: np.ndarray, in_fp32: np.ndarray) -> bool:
         np.bincount(each.ravel(), minlength=256)
         for each in (masks, in_fp32, masks[masks == in_fp32])
     )
-    union = ours + theirs - shared
-    return bool((shared >= _LEAST_CLASS_IOU * union)[union >= _LEAST_CLASS_PIXELS].all())
+    large = ours + theirs - shared >= _LEAST_CLASS_PIXELS
+    return bool((iou(shared, theirs, ours)[large] >= _LEAST_CLASS_IOU).all())
 
 
 class MaskPostprocessor:

@@ -17,7 +17,7 @@ from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.labels import IGNORE
 from cotea_core.schemas.limits import MAX_MASK_CLASSES
 from cotea_core.schemas.presets import Preset, Recipe, TaskName
-from cotea_core.schemas.splits import SplitName
+from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec, Training
 from cotea_core.tasks.base import BundleLimits, Task
 from cotea_core.tasks.segmentation.crops import WindowInputs
@@ -46,7 +46,7 @@ class Segmentation:
     ) -> Inputs:
         return WindowInputs(rows, architecture, device, recipe.flip, recipe.zoom, crop=recipe.crop)
 
-    def ground_truth(self, data: PreparedData, split: SplitName) -> Sequence[np.ndarray]:
+    def ground_truth(self, data: PreparedData, split: Split) -> Sequence[np.ndarray]:
         return data.masks(split)
 
     def loss(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
