@@ -18,7 +18,7 @@ from cotea_core.progress import Progress
 from cotea_core.report.build import build_report
 from cotea_core.runtime.compiled_model import CompiledModel
 from cotea_core.schemas.bundle import FINGERPRINTS_FILE, read_bundle_info
-from cotea_core.schemas.splits import TEST_SPLITS, Split, SplitName
+from cotea_core.schemas.splits import TEST_SPLITS, Split
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE
 from cotea_core.tasks.base import TrainedJob, TrainedModel
 
@@ -110,14 +110,14 @@ def _student(stage: Stage) -> Layers:
 
 def _test_outputs(
     model: CompiledModel, images: JobImages, folder: ModelFolder, progress: Progress
-) -> tuple[dict[SplitName, np.ndarray], int]:
+) -> tuple[dict[Split, np.ndarray], int]:
     """Gives the served model's outputs, and for how many changed files the student's stand in.
 
     Masks are too large to hold, so they go through files.
     """
     stage, changed = images.stage, 0
 
-    def predict(split: SplitName, rows: range) -> np.ndarray:
+    def predict(split: Split, rows: range) -> np.ndarray:
         nonlocal changed
         try:
             return images.outputs(model, split, rows)
@@ -127,7 +127,7 @@ def _test_outputs(
             changed += 1
             return np.asarray(stage.model("student").outputs(split)[list(rows)])
 
-    def batches(split: SplitName, count: int, part: Progress) -> Iterator[np.ndarray]:
+    def batches(split: Split, count: int, part: Progress) -> Iterator[np.ndarray]:
         for start in range(0, count, model.batch_size):
             part.advance(start / count)
             yield predict(split, range(start, min(start + model.batch_size, count)))

@@ -1,7 +1,7 @@
 """The domains, and the sets of images that a job gives for each."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Literal, Self, get_args
+from typing import Literal, Self, get_args
 
 Domain = Literal["source", "target"]
 DOMAINS: tuple[Domain, ...] = get_args(Domain)
@@ -33,18 +33,6 @@ class Split(StrEnum):
 
 TRAINING_SPLITS = tuple(split for split in Split if split.role == "train")
 TEST_SPLITS = tuple(split for split in Split if split.role == "test")
+SOURCE_FIELD = Split.SOURCE_TRAIN.field
 DATA_FIELD = "data"
 """The field of a manifest that is scored on its own."""
-
-if TYPE_CHECKING:
-    SplitName = Split | Literal["source_train", "source_test", "target_train", "target_test"]
-else:
-    SplitName = Split
-SPLITS: tuple[SplitName, ...] = tuple(Split)
-UNLABELLED = Split.TARGET_TRAIN
-SOURCE_FIELD = Split.SOURCE_TRAIN.field
-
-
-def field_of(split: SplitName) -> str:
-    """The job's field that names the split, as `source.train`."""
-    return split.replace("_", ".")
