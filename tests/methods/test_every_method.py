@@ -1,8 +1,13 @@
 """What holds for every UDA method, wherever the network is cut."""
 
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 
+from cotea_core.methods.source_only import SourceOnly
+from cotea_core.progress import Progress
 from tests.methods.toys import (
     CLASSIFIERS,
     CUTS,
@@ -12,6 +17,23 @@ from tests.methods.toys import (
     toy_setup,
     toy_trainer,
     train,
+)
+
+LABELS = np.arange(72) % 3
+LEARNT = 0.9
+# From the source's class means to the target's.
+SHIFTS = {
+    # Each class moves almost halfway to the next. The domain's mean stays, so AdaBN is no help.
+    "drift": lambda means: 0.52 * means + 0.48 * np.roll(means, -1, axis=0),
+    # All classes move alike, which takes the second across the border of the first.
+    "offset": lambda means: means + 0.7 * (means[0] - means[1]),
+}
+# These take the gap between the domains for one offset, so they are given one.
+MODEL_AN_OFFSET = ("auto", "propagation", "ddc")
+DDC_FAILS = pytest.mark.xfail(
+    reason="Its side branch brings the MMD to 0 by itself, and leaves the features unaligned.",
+    raises=AssertionError,
+    strict=True,
 )
 
 
@@ -42,12 +64,40 @@ def test_trains_on_one_target_image_with_the_smallest_batch(name):
     assert_trains(name, cut, toy_setup(cut, source=(0, 1), target=(1,)), batch_size=2)
 
 
-@pytest.mark.parametrize(("name", "cut"), methods_at("features"))
-def test_learns_a_shifted_target(name, cut):
-    setup = toy_setup(cut)
-    method = train(name, setup, toy_trainer(steps=20, batch_size=12))
-    predicted = scan_logits(method.network, setup.data.target).argmax(1)
-    assert (predicted == torch.arange(24) % 3).float().mean() > 0.9
+def shifted_setup(shift):
+    setup, rng = toy_setup(source=LABELS.tolist(), target=LABELS.tolist()), np.random.default_rng(1)
+    source, target = setup.data.source.rows, setup.data.target.rows
+    means = np.random.default_rng(0).normal(size=(3, source.shape[1]))
+    source[:] = means[LABELS] + 0.4 * rng.normal(size=source.shape)
+    target[:] = SHIFTS[shift](means)[LABELS] + 0.4 * rng.normal(size=target.shape)
+    return setup, toy_trainer(steps=200, batch_size=24)
+
+
+def accuracy(method, inputs):
+    return np.mean(scan_logits(method.network, inputs).argmax(1).numpy() == LABELS)
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_the_source_alone_fails_on_the_shifted_target(shift):
+    setup, trainer = shifted_setup(shift)
+    method = trainer.train("source_only", partial(SourceOnly, setup), setup.data, Progress())
+    assert accuracy(method, setup.data.source) == 1
+    assert accuracy(method, setup.data.target) < 0.8
+
+
+@pytest.mark.parametrize("name", ["dann", "cdan", "mcc"])
+def test_a_method_without_its_adaptation_loss_fails_on_the_drift(name):
+    setup, trainer = shifted_setup("drift")
+    assert accuracy(train(name, setup, trainer, weight=0), setup.data.target) < LEARNT
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[DDC_FAILS] * (name == "ddc")) for name, _ in methods_at("features")],
+)
+def test_learns_a_shifted_target(name):
+    setup, trainer = shifted_setup("offset" if name in MODEL_AN_OFFSET else "drift")
+    assert accuracy(train(name, setup, trainer), setup.data.target) > LEARNT
 
 
 @pytest.mark.parametrize(("name", "cut"), methods_at("cnn pixels"))
