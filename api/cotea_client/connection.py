@@ -73,15 +73,8 @@ class Connection:
     ) -> Reply:
         headers = {"Content-Length": str(body.size), "Content-Type": "application/octet-stream"}
         content = _Counted(body, progress) if progress else body
-        return self.call(
-            schema,
-            "POST",
-            path,
-            query=query,
-            content=content,
-            headers=headers,
-            timeout=NO_TIMEOUT,
-        )
+        request = {"content": content, "headers": headers, "timeout": NO_TIMEOUT}
+        return self.call(schema, "POST", path, query=query, **request)
 
     def download(
         self, file: Path | str, progress: OnProgress | None, *path: str, **query: Any

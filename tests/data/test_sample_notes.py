@@ -19,7 +19,7 @@ from tests.data.scenes import (
     scene_job,
     write_scenes,
 )
-from tests.data.test_reading_one import numbered
+from tests.data.test_scoring_set import numbered
 
 ABC = ["a", "b", "c"]
 COLOURS = {"#000000": "c", "#800000": "b", "#008000": "a"}

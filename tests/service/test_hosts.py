@@ -10,7 +10,7 @@ import torch
 from cotea_jobs.schemas.bodies import Device
 from cotea_worker.slots import Slot
 from cotea_worker.supervisor import Supervisor
-from tests.core.test_hardware import add_gpu
+from tests.core.test_device import add_gpu
 from tests.service.calls import PNG
 from tests.service.rows import transitions_of
 from tests.service.servers import program

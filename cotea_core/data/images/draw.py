@@ -13,7 +13,6 @@ from cotea_core.data.images.load import Size
 _GOLDEN_TURN = 0.381966
 _SHADES = ((0.85, 0.95), (0.6, 0.7), (0.45, 1.0))
 _OPACITY = 0.5
-
 _QUALITY = 60
 _MOST_OBLONG = 3
 # From cold to hot, rising in brightness so that it also reads in grey.
@@ -23,7 +22,7 @@ _HEAT_OPACITY = 0.6
 
 @cache
 def class_colours(count: int) -> np.ndarray:
-    """K×3 bytes. The first class, often the background, is black. Neighbours differ in hue."""
+    """A K×3 palette. The first class, often the background, is black. Neighbours differ in hue."""
     hues = [
         colorsys.hsv_to_rgb((0.3 + i * _GOLDEN_TURN) % 1, *_SHADES[i // 5 % 3])
         for i in range(count - 1)
@@ -32,7 +31,7 @@ def class_colours(count: int) -> np.ndarray:
 
 
 def coloured(mask: np.ndarray) -> Image.Image:
-    """A palette image: its values are still the classes' indices."""
+    """The mask as a palette image, whose values are still the class indices."""
     image = Image.fromarray(mask)
     image.putpalette(class_colours(256).tobytes())
     return image

@@ -33,7 +33,7 @@ class PseudoLabels(NamedTuple):
     """The share of the batch's pixels on which the EMA teacher is confident."""
 
 
-def half_the_classes(masks: Tensor) -> Tensor:
+def class_mix_mask(masks: Tensor) -> Tensor:
     """ClassMix's mask: true on a random half, rounded up, of the classes in each label mask."""
     labels = masks.flatten(1).long()
     present = torch.zeros(len(masks), IGNORE + 1, device=masks.device).scatter_(1, labels, 1)
@@ -68,7 +68,7 @@ class Dacs(Method):
         source, masks = batch.source.inputs, batch.source_labels
         # On frozen features, whole patches are pasted.
         pasted = F.interpolate(
-            half_the_classes(masks)[:, None].float(), source.shape[1:3], mode="nearest-exact"
+            class_mix_mask(masks)[:, None].float(), source.shape[1:3], mode="nearest-exact"
         )
         mixed = torch.where(pasted[:, 0, ..., None] > 0, source, batch.target.inputs)
         by_pixel = F.interpolate(pasted, masks.shape[1:])[:, 0] > 0

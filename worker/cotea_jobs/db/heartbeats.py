@@ -30,9 +30,8 @@ def report_alive(session: Session, name: str, device: Device, slots: int, second
 
 
 def report_gone(session: Session, name: str) -> None:
-    session.execute(
-        update(Heartbeat).where(Heartbeat.name == name).values(alive_until=now(session))
-    )
+    own = update(Heartbeat).where(Heartbeat.name == name)
+    session.execute(own.values(alive_until=now(session)))
 
 
 def forget_dead_workers(session: Session) -> None:
@@ -41,12 +40,9 @@ def forget_dead_workers(session: Session) -> None:
 
 def live_slots(session: Session) -> dict[Device, int]:
     """The number of live workers' slots on each kind of device that has any."""
-    query = select(Heartbeat.device, func.sum(Heartbeat.slots)).where(
-        Heartbeat.alive_until > now(session)
-    )
-    return {
-        device: int(slots) for device, slots in session.execute(query.group_by(Heartbeat.device))
-    }
+    query = select(Heartbeat.device, func.sum(Heartbeat.slots)).group_by(Heartbeat.device)
+    rows = session.execute(query.where(Heartbeat.alive_until > now(session)))
+    return {device: int(slots) for device, slots in rows}
 
 
 def expected_pools(session: Session) -> dict[Pool, bool]:

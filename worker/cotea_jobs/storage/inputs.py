@@ -18,12 +18,7 @@ from cotea_jobs.schemas.assignment import InputKeys
 from cotea_jobs.settings import HOME_FOLDERS, Settings
 from cotea_jobs.storage.artifacts import ArtifactStore
 from cotea_jobs.storage.disk import temporary_folder
-from cotea_jobs.storage.s3 import (
-    connect,
-    permanent_fault,
-    retry_when_throttled,
-    translating_s3_errors,
-)
+from cotea_jobs.storage.s3 import as_store_errors, connect, permanent_fault, retry_when_throttled
 
 # A file is read just after it is fetched, by one of a few threads, so the newest ones must stay.
 _ALWAYS_KEPT = 256
@@ -60,7 +55,7 @@ class S3Inputs:
         is_odd = NOT_TEXT.search(key) or not {"", "."}.isdisjoint(key.split("/"))
         if is_odd or len(key.encode()) > _MAX_KEY_BYTES:
             return None
-        with translating_s3_errors():
+        with as_store_errors():
             try:
                 download = self._connect(f"s3://{bucket}").get(key)
             except (FileNotFoundError, ValueError):  # The second is for a key that none can have.
@@ -114,10 +109,8 @@ def open_inputs(
         root = settings.data_root
         if not keys.has_data_root:  # A manifest in a bucket may still list local paths.
             root = held.enter_context(temporary_folder(settings.home))
-        yield (
-            DataAccess(root, dataset, fetch_s3, is_shared=True, private=_private_folders(settings)),
-            bundles,
-        )
+        private = _private_folders(settings)
+        yield DataAccess(root, dataset, fetch_s3, is_shared=True, private=private), bundles
 
 
 def _private_folders(settings: Settings) -> list[Path]:

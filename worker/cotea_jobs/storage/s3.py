@@ -56,7 +56,7 @@ class _Throttled(StoreUnavailable):
 def connect(url: str) -> store.S3Store:
     """A client for `s3://BUCKET`, or for what lies under `s3://BUCKET/PREFIX`."""
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
-    with translating_s3_errors():
+    with as_store_errors():
         return store.S3Store(
             bucket,
             prefix=prefix.strip("/") or None,
@@ -71,7 +71,7 @@ def connect(url: str) -> store.S3Store:
 
 
 @contextmanager
-def translating_s3_errors() -> Iterator[None]:
+def as_store_errors() -> Iterator[None]:
     """Raises `StoreUnavailable` for the server's faults, and lets this host's own through."""
     try:
         yield

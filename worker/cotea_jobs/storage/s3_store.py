@@ -14,7 +14,7 @@ import obstore
 
 from cotea_jobs.errors import ArtifactMissing
 from cotea_jobs.storage.disk import held_folder, if_free, one_at_a_time, sync_tree
-from cotea_jobs.storage.s3 import connect, retry_when_throttled, translating_s3_errors
+from cotea_jobs.storage.s3 import as_store_errors, connect, retry_when_throttled
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -101,7 +101,7 @@ class S3Store:
 
     @retry_when_throttled
     def put_file(self, key: str, file: Path) -> None:
-        with translating_s3_errors():
+        with as_store_errors():
             writer = obstore.open_writer(
                 self._bucket, _object(key), buffer_size=_PART_BYTES, max_concurrency=4
             )
@@ -116,7 +116,7 @@ class S3Store:
         return self._copies.hold(key, partial(self._download, key))
 
     def delete(self, key: str) -> None:
-        with translating_s3_errors():
+        with as_store_errors():
             below = [found["path"] for found in self._bucket.list(key).collect()]
             with suppress(FileNotFoundError):
                 self._bucket.delete([*below, _object(key)])
@@ -125,13 +125,13 @@ class S3Store:
                 self._copies.drop(copy)
 
     def check(self) -> None:
-        with translating_s3_errors():
+        with as_store_errors():
             self._bucket.list_with_delimiter("check")
 
     def tidy(self) -> None:
         self._copies.trim()
         for key in self._copies.keys():  # noqa: SIM118
-            with translating_s3_errors():
+            with as_store_errors():
                 try:
                     self._bucket.head(_object(key))
                 except FileNotFoundError:
@@ -139,7 +139,7 @@ class S3Store:
 
     @retry_when_throttled
     def _download(self, key: str, folder: Path) -> None:
-        with translating_s3_errors():
+        with as_store_errors():
             try:
                 chunks = iter(self._bucket.get(_object(key)).stream(_BLOCK_BYTES))
             except FileNotFoundError:

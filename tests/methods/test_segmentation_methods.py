@@ -1,4 +1,4 @@
-"""Segmentation's networks, windows, losses and methods."""
+"""Segmentation's networks, crops, losses and methods."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from cotea_core.methods.registry import look_up, train_teacher
 from cotea_core.methods.segmentation.adaptsegnet import MaskDiscriminator
-from cotea_core.methods.segmentation.dacs import PseudoLabels, half_the_classes
+from cotea_core.methods.segmentation.dacs import PseudoLabels, class_mix_mask
 from cotea_core.methods.segmentation.fda import charbonnier_entropy, swap_amplitudes
 from cotea_core.methods.students import KdCt
 from cotea_core.progress import Progress, Stopped
@@ -264,7 +264,7 @@ def test_dacs_pastes_half_the_classes_whole_and_never_the_unlabelled():
     masks = torch.tensor([[[0, 4, 4, 7, IGNORE]], [[IGNORE] * 5]], dtype=torch.uint8).repeat(
         20, 1, 1
     )
-    pasted = half_the_classes(masks)
+    pasted = class_mix_mask(masks)
     assert not pasted[masks == IGNORE].any()
     assert (pasted[::2, 0, 1] == pasted[::2, 0, 2]).all()
     assert (pasted[::2, 0, [0, 1, 3]].sum(1) == 2).all()
@@ -274,6 +274,6 @@ def test_dacs_pastes_half_the_classes_whole_and_never_the_unlabelled():
 def test_dacs_on_a_source_of_one_class_is_the_sources_loss_twice():
     setup, _ = dense_setup("features")
     setup.data.source_labels[:] = 1
-    guess = PseudoLabels(torch.zeros(2, 32, 32, dtype=torch.long), torch.tensor(0.3))
-    losses = build("dacs", setup).eval().mixing_losses(a_batch(setup), guess)
+    pseudo = PseudoLabels(torch.zeros(2, 32, 32, dtype=torch.long), torch.tensor(0.3))
+    losses = build("dacs", setup).eval().mixing_losses(a_batch(setup), pseudo)
     assert_close(losses["mixed"], losses["source"])
