@@ -41,7 +41,7 @@ def iou(shared: Any, true: Any, predicted: Any, *, scale: float = 1) -> Any:
 class Metric(Protocol):
     """Counts one model's predictions on one test set. Several together are the expanded domain."""
 
-    metric: ClassVar[MetricName]
+    name: ClassVar[MetricName]
 
     def __init__(self, classes: int) -> None: ...
 
@@ -75,7 +75,7 @@ class Metric(Protocol):
 class Accuracy:
     """Top-1 accuracy. The domains count equally, however many test images each has."""
 
-    metric: ClassVar[MetricName] = "accuracy"
+    name: ClassVar[MetricName] = "accuracy"
 
     def __init__(self, classes: int) -> None:
         self._classes = classes
@@ -164,7 +164,7 @@ def _mean_of(parts: Sequence[tuple[float, float, float]]) -> Interval:
 class MeanIoU:
     """Mean IoU over the domains' pooled pixels, of the classes that are present or predicted."""
 
-    metric: ClassVar[MetricName] = "miou"
+    name: ClassVar[MetricName] = "miou"
 
     def __init__(self, classes: int) -> None:
         self._classes = classes
@@ -255,7 +255,7 @@ def summarise(
     ]
     return Measurement(
         **dict(kind.score(domains)),
-        metric=kind.metric,
+        metric=kind.name,
         images=sum(map(len, domains)),
         balanced=kind.balanced(domains),
         chance=kind.chance(true),

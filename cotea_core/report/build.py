@@ -63,7 +63,7 @@ def build_report(
     in_source = data.summary.splits[Split.SOURCE_TRAIN].per_class or {}
     warnings = [*data.summary.warnings, *licence_warnings(_backbones(job))]
     return Report(
-        metric=job.task.metric.metric,
+        metric=job.task.metric.name,
         verdict=verdict,
         scores=ModelScores(**{model: _scores(measured, model) for model in MODELS}),
         balanced=_balanced(measured),

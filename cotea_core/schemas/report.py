@@ -67,7 +67,7 @@ METRIC_WORDS: dict[MetricName, MetricWords] = {
 
 class Interval(BaseModel):
     score: float
-    low: float | None = Field(description="Of the 95% interval. Null for the mIoU of one image.")
+    low: float | None = Field(description="The 95% interval's start. Null for one image's mIoU.")
     high: float | None
 
 
@@ -89,7 +89,7 @@ class Mistake(BaseModel):
     truth: str
     predicted: str
     count: int
-    share: float = Field(description="Of the true class, in percent.")
+    share: float = Field(description="The mistake's share of the true class, in percent.")
 
 
 class Measurement(Interval):
@@ -105,7 +105,7 @@ class Measurement(Interval):
     )
     per_class: list[ClassResult]
     confusion: Confusion
-    mistakes: list[Mistake] = Field(description="The commonest, first.")
+    mistakes: list[Mistake] = Field(description="The commonest mistakes come first.")
 
     @property
     def headline(self) -> Interval:
@@ -117,8 +117,8 @@ class Group(BaseModel):
     """Some of a test set's images, or of its pixels."""
 
     count: int
-    share: float = Field(description="Of the test set.")
-    accuracy: dict[ModelName, float] = Field(description="Empty if the group is.")
+    share: float = Field(description="The group's share of the test set.")
+    accuracy: dict[ModelName, float] = Field(description="Empty for an empty group.")
 
 
 class TeacherGroups(BaseModel):
@@ -131,8 +131,8 @@ class TeacherGroups(BaseModel):
 
 class ClassShare(BaseModel):
     label: str
-    source: float = Field(description="Of the source's training labels.")
-    predicted: dict[ModelName, float] = Field(description="Of the predictions on the target.")
+    source: float = Field(description="The class's share of the source's training labels.")
+    predicted: dict[ModelName, float] = Field(description="Its share of the target's predictions.")
 
 
 class Unlabelled(BaseModel):
@@ -160,14 +160,14 @@ class ExampleAnswer(BaseModel):
 class Example(BaseModel):
     name: str
     split: Split
-    jpeg: str = Field(description="Base64.")
+    jpeg: str = Field(description="The image, in Base64.")
     truth: ExampleAnswer | None = Field(description="Null for the target's training images.")
     answers: dict[ModelName, ExampleAnswer]
 
 
 class Pictures(BaseModel):
     examples: list[Example] = Field(description="Drawn at random from both domains.")
-    hardest: list[Example] = Field(description="Of the target's training images.")
+    hardest: list[Example] = Field(description="The hardest of the target's training images.")
     hardest_by: Literal["disagreement", "doubt"] = Field(
         description="The teachers' disagreement or, if there is none, the student's doubt."
     )
