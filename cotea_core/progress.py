@@ -19,7 +19,7 @@ class Monitor:
     """A running stage's line to whoever started it. This one ignores everything."""
 
     def stage_started(self, name: str) -> None:
-        """Only where one process runs a whole job."""
+        """Called as a stage starts, but only where one process runs a whole job."""
 
     def device_chosen(self, device: str) -> None:
         """Called as a stage starts, with `cpu` or `cuda`."""
@@ -46,12 +46,12 @@ class Progress:
         self._reported_at = 0.0
 
     def split(self, *weights: float) -> list["Progress"]:
-        """Consecutive parts of this span, as long as their `weights`."""
+        """Divides this span into consecutive parts, in proportion to `weights`."""
         edges = [self._at(sum(weights[:i]) / sum(weights)) for i in range(len(weights) + 1)]
         return [Progress(self.monitor, edges[i], edges[i + 1]) for i in range(len(weights))]
 
     def at(self, fraction: float) -> "Progress":
-        """A span of no length, for work that happens at this point."""
+        """Gives a span of no length, for work that happens at this point."""
         return Progress(self.monitor, self._at(fraction), self._at(fraction))
 
     def report(self, fraction: float, losses: Mapping[str, float] | None = None) -> None:
@@ -61,7 +61,7 @@ class Progress:
             self.monitor.progress(self._at(fraction), losses or {})
 
     def advance(self, fraction: float) -> None:
-        """Reports, and stops if asked. For work that has nothing to checkpoint."""
+        """Reports, or raises `Stopped` if asked. It suits work that has nothing to checkpoint."""
         if self.monitor.should_stop():
             raise Stopped
         self.report(fraction)
@@ -79,7 +79,7 @@ UNWATCHED = Progress()
 
 
 class Eta:
-    """Goes by the recent pace, so that start-up and resumed work do not distort it."""
+    """Estimates the time left from the recent pace, which start-up and resuming leave alone."""
 
     def __init__(self) -> None:
         self._samples: deque[tuple[float, float]] = deque()

@@ -171,7 +171,7 @@ def choose_encoders(
             chosen[each] = encoder_for(each, runtime, cache, task)
         return chosen
 
-    chosen = encoders(int8=task.postprocessor.precision_rule.allows_int8 and not dataset.is_doomed)
+    chosen = encoders(int8=task.postprocessor.precision_rule.allows_int8 and not dataset.will_fail)
     if not all(
         _int8_suits(
             int8,
@@ -196,9 +196,6 @@ def _int8_suits(
     """Whether the int8 layers compile, and keep the differences among each domain's images."""
     ranges, entries = dataset.value_ranges, chain.from_iterable(dataset.entries.values())
     try:
-        # The sample may be cached though the layers no longer compile, as after an upgrade.
-        if not (cache and cache.holds(cache_key(int8, each.digest, ranges) for each in entries)):
-            _ = int8.compiled
         for sample in filter(None, (dataset.sample(it, _SAMPLE_IMAGES) for it in TRAINING_SPLITS)):
             rows, expected = (
                 it.from_files(sample, ranges).astype(np.float32) for it in (int8, fp32)
@@ -206,6 +203,10 @@ def _int8_suits(
             spread = np.linalg.norm(expected - expected.mean(0))
             if spread and not np.linalg.norm(rows - expected) <= _MOST_ERROR * spread:
                 return False
+        # The samples may be cached though the layers no longer compile, as after an upgrade.
+        if cache and not cache.holds(cache_key(int8, each.digest, ranges) for each in entries):
+            for content in dataset.sample(Split.SOURCE_TRAIN, 1):
+                int8.compiled(_decode([content], int8.size(Split.SOURCE_TRAIN), ranges))
     except Untraceable:
         return False
     return True

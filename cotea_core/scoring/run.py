@@ -18,7 +18,7 @@ from cotea_core.data.dataset.near_copies import (
     fingerprints_of,
     parse_fingerprints,
 )
-from cotea_core.data.dataset.scoring_set import ModelData, read_for_model
+from cotea_core.data.dataset.scoring_set import ScoringSet, read_for_model
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError, Problem
 from cotea_core.evaluation.metrics import summarise
@@ -35,7 +35,7 @@ _BATCH_SIZE = 64
 
 
 def overlap_warnings(
-    bundle: Path, data: ModelData, rows: Sequence[int], threads: int, progress: Progress
+    bundle: Path, data: ScoringSet, rows: Sequence[int], threads: int, progress: Progress
 ) -> list[str]:
     """Warns if some of these rows are copies or near copies of the source's training images."""
 
@@ -100,7 +100,7 @@ def score_model(
 def _score(
     bundle: Path,
     predictor: Predictor,
-    data: ModelData,
+    data: ScoringSet,
     folder: Path,
     progress: Progress,
     threads: int,

@@ -207,6 +207,21 @@ def test_a_later_job_computes_only_its_new_image(trained, tmp_path, encoded):
 
 
 @needs_int8
+def test_int8_that_no_longer_compiles_is_dropped_though_cached(trained, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise Untraceable
+
+    data = shutil.copytree(trained.data, tmp_path / "data")
+    with next(data.glob("optdigits/test/*/*")).open("ab") as file:
+        file.write(b"changed")
+    monkeypatch.setattr("cotea_core.pipeline.features._MOST_ERROR", 100)
+    monkeypatch.setattr("cotea_core.runtime.engine.quantise", refuse)
+    context = context_for(data, cache_folder=data / "cache")
+    folder = run_stages(compiled_job(), tmp_path, context, "prepare")["prepare"]
+    assert "int8" not in json.loads((folder / "plan.json").read_bytes())["encoders"]["student"]
+
+
+@needs_int8
 def test_int8_that_blurs_is_dropped_after_a_few_images(trained, tmp_path, monkeypatch, encoded):
     monkeypatch.setattr("cotea_core.pipeline.features._MOST_ERROR", 0)
     folder = run_stages(compiled_job(), tmp_path, context_for(trained.data), "prepare")["prepare"]

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from cotea_core.data.annotations.mask_files import MaskFacts
+from cotea_core.data.annotations.mask_files import MaskSummary
 from cotea_core.data.files.access import Area
 from cotea_core.data.files.problems import Problems
 from cotea_core.data.manifests.read import Listing
@@ -47,7 +47,7 @@ class Inspected(NamedTuple):
     """A record whose files could be opened."""
 
     record: Record
-    mask: MaskFacts | None = None
+    mask: MaskSummary | None = None
     fault: Problem | None = None
     """This is a fault that `skip_unreadable` does not excuse."""
 

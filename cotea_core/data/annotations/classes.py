@@ -41,18 +41,18 @@ class Spellings:
                 self._by_form[form].append(name)
 
     def nearest(self, name: str) -> str | None:
-        """A name that is about one letter away from this one."""
+        """Finds a name that is about one letter away from this one."""
         near = (other for form in _forms(name) for other in self._few(form))
         return min(
             (other for other in near if _DIGITS.findall(other) == _DIGITS.findall(name)),
-            key=lambda other: (not _is_slip(name, other), other),
+            key=lambda other: (not _is_typo(name, other), other),
             default=None,
         )
 
     def near_misses(self) -> list[tuple[str, str]]:
-        """The pairs that are more likely one name, mistyped, than two."""
+        """Finds the pairs that are more likely one name, mistyped, than two."""
         pairs = {pair for form in self._by_form for pair in combinations(self._few(form), 2)}
-        return sorted(pair for pair in pairs if _is_slip(*pair))
+        return sorted(pair for pair in pairs if _is_typo(*pair))
 
     def _few(self, form: str) -> list[str]:
         names = self._by_form.get(form, [])
@@ -60,7 +60,7 @@ class Spellings:
 
 
 def without_marks(name: str) -> str:
-    """The name's key, without punctuation at its ends."""
+    """Gives the name's key, without punctuation at its ends."""
     return class_key(name).strip(_STRAY_MARKS)
 
 
@@ -70,8 +70,8 @@ def _forms(name: str) -> Iterator[str]:
     return iter({key, *(key[:at] + key[at + 1 :] for at in places if not key[at].isdigit())})
 
 
-def _is_slip(first: str, second: str) -> bool:
-    """Short words that differ in a letter, as `horse` and `house` do, are mostly both meant."""
+def _is_typo(first: str, second: str) -> bool:
+    """Whether one name seems a typo of the other. Short words, as `horse` and `house`, do not."""
     words = [
         [word.casefold() for word in _WORD.findall(name.strip(_STRAY_MARKS))]
         for name in (first, second)
@@ -101,7 +101,7 @@ def _is_slip(first: str, second: str) -> bool:
 class ClassMatch:
     classes: list[str] = field(default_factory=list)
     indices: dict[str, dict[str, int]] = field(default_factory=dict)
-    """Each label, as its manifest writes it, with its place in `classes`."""
+    """This maps each manifest's field, and a label as it is written there, to a class index."""
     coding: Coding = field(default_factory=Coding)
     warnings: list[str] = field(default_factory=list)
 
@@ -121,7 +121,7 @@ class _Labels:
                     folders[record.label].add(posixpath.basename(posixpath.dirname(record.image)))
         numbers = {label: number for label in folders if (number := number_of(label)) is not None}
         self.numbers = numbers if len(numbers) == len(folders) else {}
-        """Empty unless every label is a number."""
+        """The labels' numbers are kept only if every label is a number."""
         names = {label: tidy(min(each)) for label, each in folders.items() if len(each) == 1}
         distinct = {name for name in names.values() if name and number_of(name) is None}
         self.folder_names = names if self.numbers and len(distinct) == len(folders) else {}
@@ -176,7 +176,7 @@ def match_classes(
 def first_number(
     classes: Sequence[str], numbers: Collection[int], noun: str, remedy: str, warnings: list[str]
 ) -> int | None:
-    """The number that stands for the first class; None if the numbers are the classes' names.
+    """Gives the number of the first class, or None if the numbers are the classes' names.
 
     A sample may lack the first class and the last, so whatever is a guess gets a warning.
     """
@@ -247,11 +247,11 @@ class ClassFinder:
         return Spellings(self.classes)
 
     def placed(self, name: str) -> str:
-        """A class's name for a message, with where the source has it."""
+        """Formats a class's name for a message, with where the source has it."""
         return _placed(name, self.origins.get(name))
 
     def near_misses(self, labels: Mapping[str, _Labels] | None = None) -> list[str]:
-        """A warning, if some of the source's classes seem to be one class spelt in two ways."""
+        """Gives a warning if some of the source's classes seem to be one, spelt in two ways."""
         alike = self.spellings.near_misses()
         doubtful = _doubtful(alike, labels) if labels and alike else alike
         pairs = [" and ".join(map(self.placed, pair)) for pair in doubtful]
@@ -263,7 +263,7 @@ class ClassFinder:
 
 
 def _doubtful(alike: list[tuple[str, str]], labels: Mapping[str, _Labels]) -> list[tuple[str, str]]:
-    """The pairs of alike names that the labelled images do not show to be two classes."""
+    """Keeps the pairs of alike names that the labelled images do not show to be two classes."""
     tests = {
         name: {class_key(each.folder_names.get(label, label)): n for label, n in each.sizes.items()}
         for name, each in labels.items()
@@ -274,7 +274,7 @@ def _doubtful(alike: list[tuple[str, str]], labels: Mapping[str, _Labels]) -> li
     full = max(_FULL_SHARE * median(others), _FULL_IMAGES) if others else float("inf")
 
     def are_both_meant(pair: tuple[str, str]) -> bool:
-        """A slip splits one class's images between two names, and another set seldom repeats it."""
+        """A typo splits one class's images between two names, and other sets seldom repeat it."""
         keys = set(map(class_key, pair))
         return without_marks(pair[0]) != without_marks(pair[1]) and (
             all(sizes[key] >= full for key in keys)
@@ -285,7 +285,7 @@ def _doubtful(alike: list[tuple[str, str]], labels: Mapping[str, _Labels]) -> li
 
 
 def _place_of(label: str, record: Record) -> tuple[str, int | None]:
-    """The manifest and line that give a label, or else its folder, or else its image."""
+    """Locates a label by its manifest and line, or else its folder, or else its image."""
     parts = record.image.split("/")
     depth = next((at for at in range(len(parts) - 1, 0, -1) if tidy(parts[at - 1]) == label), None)
     return record.file or "/".join(parts[:depth]), record.line

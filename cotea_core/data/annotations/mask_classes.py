@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cotea_core.data.annotations.classes import ClassFinder, first_number
-from cotea_core.data.annotations.mask_files import MaskFacts
+from cotea_core.data.annotations.mask_files import MaskSummary
 from cotea_core.data.annotations.mask_values import (
     WHITES,
     Masks,
@@ -29,7 +29,7 @@ _SPREAD_LEVEL = 32
 
 class Matched(NamedTuple):
     indices: dict[str, list[int]]
-    """For each mask without a problem, the class index of each of its codes."""
+    """Each mask without a problem has the class index of each of its codes here."""
     problems: list[Problem]
     warnings: list[str]
 
@@ -82,7 +82,9 @@ class MaskClasses:
             for name in masks
             if name not in indices
         ]
-        return Matched(indices, problems, [*warnings, *_doubts(masks, legend, present, indices)])
+        return Matched(
+            indices, problems, [*warnings, *_mask_warnings(masks, legend, present, indices)]
+        )
 
     def _values(self, masks: Masks, legend: Legend) -> Values:
         two_classes = len(self.classes) in (0, 2)
@@ -122,8 +124,8 @@ class MaskClasses:
             )
             raise error_at("ambiguous_mask", cause, example)
 
-    def _has_known_colours(self, masks: Collection[MaskFacts], legend: Legend) -> bool:
-        """Colours outlast the renumbering of a palette, and need their map only once."""
+    def _has_known_colours(self, masks: Collection[MaskSummary], legend: Legend) -> bool:
+        """Whether the source's colours explain these masks, even if a palette was renumbered."""
         if self._is_first or legend.colours or legend.exhaustive:
             return False
         known = self.coding.colours.keys()
@@ -136,13 +138,13 @@ class MaskClasses:
         )
 
     def _number(self, present: set[int], legend: Legend, warnings: list[str]) -> dict[int, int]:
-        """The class of each value that has no name."""
+        """Gives the class index of each mask value that has no name."""
         if legend.renamable and len(legend.named_values) == len(self.classes):
             return {value: index for index, value in enumerate(legend.named_values)}
         remedy = "give each value its class's name with `colour_map`"
         # Values that have names need no guess.
-        doubts = [] if legend.names else warnings
-        first = first_number(self.classes, present, "Mask values", remedy, doubts)
+        guesses = [] if legend.names else warnings
+        first = first_number(self.classes, present, "Mask values", remedy, guesses)
         if first is None:
             numbers = (number_of(class_key(name)) for name in self.classes)
             return {number: index for index, number in enumerate(numbers) if number is not None}
@@ -203,7 +205,7 @@ class MaskClasses:
     def _unknown(
         self,
         name: str,
-        mask: MaskFacts,
+        mask: MaskSummary,
         legend: Legend,
         values: list[int | None],
         table: Mapping[int, int],
@@ -236,7 +238,7 @@ def _some(texts: Sequence[str], at_most: int = _VALUES_IN_MESSAGE) -> str:
     return quoted(texts, at_most, show=str)
 
 
-def _doubts(
+def _mask_warnings(
     masks: Masks, legend: Legend, present: set[int], indices: Mapping[str, list[int]]
 ) -> Iterator[str]:
     if lossy := [name for name, mask in masks.items() if mask.kind == "lossy"]:

@@ -25,7 +25,7 @@ _JPEG_STRAY_SHARE = 0.01
 
 
 def draw(drawing: Drawing) -> np.ndarray:
-    """0 where there is no shape. Smaller shapes lie on top, whatever the file's order."""
+    """Rasterises COCO shapes on a background of 0, with smaller shapes on top."""
     try:
         shapes = [(value, _spans(shape, drawing.size)) for value, shape in drawing.shapes]
     except (ValueError, TypeError, KeyError, OverflowError) as error:
@@ -40,7 +40,7 @@ def draw(drawing: Drawing) -> np.ndarray:
 
 
 def _spans(shape: Any, size: Size) -> np.ndarray:
-    """N x 2: where each stretch inside the shape starts and ends, counting down the columns."""
+    """Gives the start and end of each run inside the shape, counting down the columns."""
     if not shape:
         raise ValueError("it is empty")
     if isinstance(shape, dict):
@@ -62,7 +62,7 @@ def _spans_of_runs(code: dict[str, Any], size: Size) -> np.ndarray:
 
 
 def _unpack(text: str) -> list[int]:
-    """Five bits a character; from the fourth on, a count is a change from the last but one."""
+    """Decodes COCO's compressed run lengths, which have five bits in each character."""
     counts: list[int] = []
     number = shift = 0
     for character in text:
@@ -93,7 +93,7 @@ def _spans_of_polygon(coordinates: list[float], size: Size) -> np.ndarray:
 
 
 def _outline(corners: np.ndarray) -> np.ndarray:
-    """2 x N: every grid point on the way round."""
+    """Gives every grid point on a polygon's outline, as a 2 x N array."""
     edges = np.roll(corners, -1, axis=0) - corners
     steps = np.abs(edges).max(axis=1)
     if not steps.sum() <= _MAX_OUTLINE_POINTS:
@@ -108,38 +108,38 @@ def _outline(corners: np.ndarray) -> np.ndarray:
     return np.asarray(np.trunc(points + 0.5).T)
 
 
-class MaskFacts(NamedTuple):
+class MaskSummary(NamedTuple):
     """All that is remembered of a mask while the rest of its manifest is read."""
 
     digest: bytes
     size: Size
     kind: Kind
     codes: Sequence[int]
-    """The numbers, palette indices or colours that occur, ascending."""
+    """These are the numbers, palette indices or colours that occur, in ascending order."""
     pixels: Sequence[int]
-    """How many have each code."""
+    """Each code has this many pixels."""
     colours: Sequence[int]
-    """How each code looks."""
+    """Each code is shown in this colour."""
     trimmed: bool
     """Whether it has a palette with no colour to spare, as programs that renumber one leave it."""
 
 
 class StoredMask(NamedTuple):
-    """Runs of equal pixels, which are far fewer than the pixels."""
+    """A run-length encoded mask, which is far smaller than its pixels."""
 
-    facts: MaskFacts
+    summary: MaskSummary
     places: np.ndarray
-    """For each run, the place of its code in `facts.codes`."""
+    """Each run's code has this place in `summary.codes`."""
     lengths: np.ndarray
 
-    def painted(self, indices: Sequence[int]) -> np.ndarray:
-        """The mask, with each code replaced by its class index."""
+    def class_indices(self, indices: Sequence[int]) -> np.ndarray:
+        """Gives the whole mask, with each code replaced by its class index."""
         runs = np.array(indices, np.uint8)[self.places]
-        return np.repeat(runs, self.lengths).reshape(self.facts.size)
+        return np.repeat(runs, self.lengths).reshape(self.summary.size)
 
 
 def read_mask(source: MaskSource, area: Area) -> StoredMask:
-    """Upright. Thread-safe."""
+    """Reads a mask and turns it upright. Thread-safe."""
     if isinstance(source, Drawing):
         drawn = draw(source)
         return _in_runs(drawn, "numbers", hashlib.sha256(drawn.tobytes()).digest())
@@ -178,7 +178,7 @@ def _whole_numbers(samples: np.ndarray) -> np.ndarray:
 
 
 def _two_levels(levels: np.ndarray) -> np.ndarray:
-    """JPEG blurs edges but keeps even blocks even, so those show how many levels there were."""
+    """Thresholds a JPEG mask, or raises if its flat blocks show more than black and white."""
     rows, columns = (side // _JPEG_BLOCK for side in levels.shape)
     blocks = levels[: rows * _JPEG_BLOCK, : columns * _JPEG_BLOCK]
     blocks = blocks.reshape(rows, _JPEG_BLOCK, columns, _JPEG_BLOCK)
@@ -222,5 +222,5 @@ def _in_runs(
             codes, kind = [colour & 255 for colour in colours], "numbers"
     pixels = np.bincount(places, lengths).astype(np.int64).tolist()
     size = (stored.shape[0], stored.shape[1])
-    facts = MaskFacts(digest, size, kind, codes, pixels, colours, trimmed)
-    return StoredMask(facts, places, lengths)
+    summary = MaskSummary(digest, size, kind, codes, pixels, colours, trimmed)
+    return StoredMask(summary, places, lengths)

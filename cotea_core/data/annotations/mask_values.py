@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import pairwise
 
-from cotea_core.data.annotations.mask_files import MaskFacts
+from cotea_core.data.annotations.mask_files import MaskSummary
 from cotea_core.data.files.problems import error_at, quoted
 from cotea_core.data.manifests.records import VOID, Legend, colour_text, grey, is_grey
 
-Masks = Mapping[str, MaskFacts]
-"""By name."""
+Masks = Mapping[str, MaskSummary]
+"""Masks are keyed by their file's name."""
 Values = dict[str, list[int | None]]
-"""For each mask, the value of each of its codes; None where the legend lacks it."""
+"""Each mask has a value for each of its codes, or None where the class map lacks the code."""
 
 WHITES = frozenset({255, 65535})
 _PALETTES = ("palette", "gif")
@@ -23,7 +23,7 @@ _STRAY_SHARE = 0.02
 
 
 def stored_values(masks: Masks, legend: Legend) -> Values:
-    """Raises if the masks hold colours that nothing explains."""
+    """Gives the value of each code, or raises if the masks hold colours that nothing explains."""
     if legend.exhaustive or _has_legends_colours(masks.values(), legend):
         return {name: _listed_values(mask, legend) for name, mask in masks.items()}
     for name, mask in masks.items():
@@ -52,14 +52,14 @@ def stored_values(masks: Masks, legend: Legend) -> Values:
     return {name: [legend.recoded.get(each, each) for each in values[name]] for name in masks}
 
 
-def _has_legends_colours(masks: Collection[MaskFacts], legend: Legend) -> bool:
+def _has_legends_colours(masks: Collection[MaskSummary], legend: Legend) -> bool:
     return bool(legend.colours) and (
         any(mask.kind == "colours" for mask in masks)
         or all(colour in legend.colours for mask in masks for colour in mask.colours)
     )
 
 
-def _listed_values(mask: MaskFacts, legend: Legend) -> list[int | None]:
+def _listed_values(mask: MaskSummary, legend: Legend) -> list[int | None]:
     numbers = {} if mask.kind == "colours" else legend.recoded
     renumbered = mask.trimmed and all(
         is_grey(each) and each & 255 in numbers for each in mask.colours
@@ -70,8 +70,8 @@ def _listed_values(mask: MaskFacts, legend: Legend) -> list[int | None]:
     ]
 
 
-def _palette_reader(masks: Masks) -> Callable[[MaskFacts], Sequence[int]]:
-    """Indices, unless saving has renumbered them, as it does to a grey mask that becomes a GIF."""
+def _palette_reader(masks: Masks) -> Callable[[MaskSummary], Sequence[int]]:
+    """Reads palette masks by index, or by colour if saving has renumbered them, as GIF does."""
     palettes = {name: mask for name, mask in masks.items() if mask.kind in _PALETTES}
     pairs = {
         pair for mask in palettes.values() for pair in zip(mask.codes, mask.colours, strict=True)
@@ -152,7 +152,7 @@ def _refuse_two_codings(values: Values) -> None:
 
 
 def refuse_soft_edges(masks: Masks) -> None:
-    """Each grey on the edges of black and white masks would otherwise become a class."""
+    """Raises for smoothed black and white masks, where each grey would become a class."""
     for name, mask in masks.items():
         pixels = Counter(dict(zip(mask.codes, mask.pixels, strict=True)))
         greys = pixels.keys() - {0, 255}
@@ -170,7 +170,7 @@ def refuse_soft_edges(masks: Masks) -> None:
 
 
 def refuse_stray_values(masks: Masks, values: Values) -> None:
-    """A few odd pixels must not turn the white of black and white masks into pixels to ignore."""
+    """Raises for black and white masks with a few odd pixels, whose white would be ignored."""
     pixels: Counter[int | None] = Counter()
     for name, each in values.items():
         for value, count in zip(each, masks[name].pixels, strict=True):

@@ -23,7 +23,7 @@ from cotea_core.data.annotations.base import (
 from cotea_core.data.annotations.classes import ClassFinder, check_class_list
 from cotea_core.data.annotations.hold_out import choose_held_out_scenes
 from cotea_core.data.annotations.mask_classes import MaskClasses
-from cotea_core.data.annotations.mask_files import MaskFacts, read_mask
+from cotea_core.data.annotations.mask_files import MaskSummary, read_mask
 from cotea_core.data.files.access import Area
 from cotea_core.data.files.problems import error_at, problem_at
 from cotea_core.data.images.load import Size, read_file, upright_size
@@ -103,7 +103,7 @@ class MaskReader(AnnotationReader):
             raise CoteaError("missing_mask", "It has no mask. Add one, or leave the image out.")
         name = _name_of(record)
         try:
-            mask = read_mask(record.mask, area).facts
+            mask = read_mask(record.mask, area).summary
         except CoteaError as error:
             if error.code in _UNREADABLE:
                 raise error_at(_UNREADABLE[error.code], error.message, name) from error
@@ -143,9 +143,9 @@ class MaskReader(AnnotationReader):
             mask = read_mask(source, area)
         except CoteaError as error:
             raise error_at("data_changed", error.message, name) from error
-        if mask.facts.digest != digest:
+        if mask.summary.digest != digest:
             raise error_at("data_changed", "The file changed while it was read. Try again.", name)
-        return mask.painted(indices)
+        return mask.class_indices(indices)
 
     def save(self, stem: Path, ground_truth: Iterable[np.ndarray]) -> None:
         places = []
@@ -155,7 +155,7 @@ class MaskReader(AnnotationReader):
                 places.append((start, stream.write(zlib.compress(mask.data, 1)), *mask.shape))
         np.save(f"{stem}.masks.npy", np.array(places, np.int64))
 
-    def _match(self, field: str, masks: dict[str, MaskFacts]) -> dict[str, list[int]]:
+    def _match(self, field: str, masks: dict[str, MaskSummary]) -> dict[str, list[int]]:
         matcher, inferring = self._matcher, not self.classes
         if not matcher or not masks or (inferring and field != SOURCE_FIELD):
             return {}
@@ -233,7 +233,7 @@ def _name_of(record: Record) -> str:
     return record.mask if isinstance(record.mask, str) else f"{record.file}: {record.image}"
 
 
-def _annotation(mask: MaskFacts, indices: list[int]) -> Annotation:
+def _annotation(mask: MaskSummary, indices: list[int]) -> Annotation:
     pixels = dict.fromkeys(sorted(set(indices) - {IGNORE}), 0)
     for index, count in zip(indices, mask.pixels, strict=True):
         if index != IGNORE:

@@ -71,7 +71,7 @@ class DatasetIndex:
         self.value_ranges, self._range_warnings = fit_job_ranges(images, entries, self._deep)
 
     @property
-    def is_doomed(self) -> bool:
+    def will_fail(self) -> bool:
         """Whether a fault that will fail the job has been found already."""
         return bool(self.problems or (self.images.unreadable and not self._spec.skip_unreadable))
 

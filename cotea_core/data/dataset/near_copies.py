@@ -54,7 +54,7 @@ _SKETCH = 32
 
 
 def appearance_of(content: bytes) -> bytes:
-    """The signs of the image's spatial frequencies, its colours' shares and a hash. Thread-safe.
+    """Packs the signs of an image's DCT, its colours' shares and a hash. Thread-safe.
 
     Signs give fine detail as much say as the layout, which all solar cells or digits share.
     """
@@ -171,7 +171,7 @@ def _alike_pairs(fingerprints: np.ndarray, progress: Progress) -> np.ndarray:
 
 
 def _buckets(fingerprints: np.ndarray) -> Iterator[np.ndarray]:
-    """The leaves of random projection trees: small sets of rows, in which copies tend to meet."""
+    """Yields the leaves of random projection trees: sets of rows where copies tend to meet."""
     count = len(fingerprints)
     if count <= 4 * _BUCKET:  # Comparing all of them costs less than the trees would.
         yield from [np.arange(count)] if count else []
@@ -195,7 +195,7 @@ def _buckets(fingerprints: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _distances(fingerprints: np.ndarray) -> np.ndarray:
-    """One minus the cosine of each pair, in the best of the eight ways to flip and turn one."""
+    """Gives each pair's cosine distance, in the best of the eight ways to flip and turn one."""
     signs = _unit_signs(fingerprints)
     best = np.zeros((len(signs), len(signs)), np.float32)
     for other in (signs, signs.swapaxes(1, 2)):
@@ -212,7 +212,7 @@ def _distances(fingerprints: np.ndarray) -> np.ndarray:
 
 
 def _unit_signs(fingerprints: np.ndarray) -> np.ndarray:
-    """Each fingerprint's signs as a square of length 1, or of zeros for a flat image."""
+    """Unpacks each fingerprint's signs to a square of norm 1, or of zeros for a flat image."""
     bits = np.unpackbits(fingerprints["signs"], axis=2).view(np.int8)
     signs = (bits[:, 0] - bits[:, 1]).astype(np.float32)
     signs /= np.linalg.norm(signs, axis=1, keepdims=True).clip(1)

@@ -120,8 +120,8 @@ def write_prepared(
         chunks = batched(entries, dataset.images.batch_size(largest))
         batches = (_EncodingBatch(chunk, views, cache) for chunk in chunks)
         for batch, decoded in dataset.decode(split, batches):
-            # A doomed job still decodes everything, so that one answer names every fault.
-            for encoder in encoders if decoded and not dataset.is_doomed else ():
+            # A job that will fail still decodes everything, so that one answer names every fault.
+            for encoder in encoders if decoded and not dataset.will_fail else ():
                 file = folder / _inputs_file(split, encoder.name)
                 _append_rows(file, batch.encode(encoder, decoded), layouts)
     dataset.check()

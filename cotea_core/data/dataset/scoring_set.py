@@ -30,8 +30,8 @@ class Model(Protocol):
 
 
 @dataclass(frozen=True)
-class ModelData:
-    """Rows are in the manifest's order."""
+class ScoringSet:
+    """Holds the images to score and their ground truth, in the manifest's order."""
 
     names: list[str]
     warnings: list[str]
@@ -44,7 +44,7 @@ class ModelData:
         return read_file(self._listing.area.locate(self.names[row]))
 
     def ground_truth(self, row: int) -> np.ndarray | None:
-        """A 0-d class index or a mask of them; None if the image has none. Thread-safe."""
+        """Gives a 0-d class index, a mask, or None for an unlabelled image. Thread-safe."""
         annotation = self._annotations[row]
         return (
             None if annotation is UNANNOTATED else self._annotation_reader.ground_truth(annotation)
@@ -61,7 +61,7 @@ def read_for_model(
     model: Model,
     access: DataAccess,
     progress: Progress = UNWATCHED,
-) -> ModelData:
+) -> ScoringSet:
     """Raises one `CoteaError` with every fault in the manifest, its labels and its masks.
 
     An unreadable image is left for its reader to find.
@@ -87,7 +87,7 @@ def read_for_model(
     problems.raise_if_any()
     names = [record.image for record in listing.records]
     annotations = [found.get(row, UNANNOTATED) for row in range(len(names))]
-    return ModelData(
+    return ScoringSet(
         names,
         listing.warnings + annotation_reader.warnings,
         listing,
