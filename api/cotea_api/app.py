@@ -16,25 +16,17 @@ from cotea_api.limits import Limiters
 from cotea_api.middleware.auth import DOCS_ASSETS, AccessGuard, require_key_beyond_loopback
 from cotea_api.middleware.body_limit import JsonBodyLimit, takes_upload
 from cotea_api.middleware.metrics import Metrics, RequestTimer
-from cotea_api.routes import (
-    aliases,
-    datasets,
-    evaluations,
-    files,
-    jobs,
-    models,
-    predict,
-    sample,
-    service,
-    submit,
-)
+from cotea_api.routes import datasets, evaluations, jobs, models, predict, sample, service, submit
 from cotea_api.serving.model_cache import Serving
 from cotea_core.cpu import share_cores_politely
 from cotea_jobs.backend import Backend
 from cotea_jobs.process.telemetry import switch_off_telemetry
 from cotea_jobs.scheduling.reconciler import Reconciler
 
-_ROUTES = (submit, jobs, datasets, files, predict, sample, evaluations, models, aliases, service)
+_ROUTERS = (
+    *(submit.router, jobs.router, datasets.router, datasets.files_router, predict.router),
+    *(sample.router, evaluations.router, models.router, models.alias_router, service.router),
+)
 # Given as a `model`, it would be documented with the route's own media type, such as HTML.
 _FAILURE = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}}
 _DESCRIPTION = """One image model for your labelled domain and a new, unlabelled one.
@@ -81,10 +73,10 @@ def create_app(
     )
     # This only gives the docs their Authorize button. `AccessGuard` checks the key.
     bearer = [Depends(HTTPBearer(auto_error=False))] if settings.api_key else []
-    for routes in _ROUTES:
-        is_upload = takes_upload(routes.router.prefix)
+    for router in _ROUTERS:
+        is_upload = takes_upload(router.prefix)
         limit = settings.max_upload_size if is_upload else settings.max_body_size
-        app.include_router(routes.router, dependencies=bearer, max_body_size=limit)
+        app.include_router(router, dependencies=bearer, max_body_size=limit)
     app.include_router(dashboard.router)
     handle_errors(app)
     app.add_middleware(JsonBodyLimit)

@@ -14,11 +14,20 @@ from cotea_jobs.db.tables import Model
 from cotea_jobs.errors import ArtifactMissing
 from cotea_jobs.resources import models
 from cotea_jobs.resources.garbage import deleting
-from cotea_jobs.schemas.bodies import DEFAULT_ALIAS, ModelView, Page
+from cotea_jobs.schemas.bodies import (
+    DEFAULT_ALIAS,
+    AliasMove,
+    AliasTarget,
+    AliasView,
+    ModelView,
+    Page,
+)
 
 router = APIRouter(prefix="/models", tags=["models"])
+alias_router = APIRouter(prefix="/aliases", tags=["models"])
 
 ModelName = Annotated[str, Path(description="A model's id or alias.", examples=[DEFAULT_ALIAS])]
+AliasName = Annotated[str, Path(examples=["production"])]
 
 
 @router.post("", status_code=201, openapi_extra=FILE_BODY)
@@ -92,6 +101,37 @@ def delete_model(
     """Deletes a model, unless an alias or an unfinished job or evaluation needs it."""
     with deleting(backend) as session:
         models.delete_model(session, model, force)
+
+
+@alias_router.get("")
+def list_aliases(
+    backend: BackendDep, limit: Limit = PAGE_SIZE, offset: Offset = 0
+) -> Page[AliasView]:
+    """Lists the aliases, sorted by name."""
+    with backend.database.read() as session:
+        return models.list_aliases(session, limit, offset)
+
+
+@alias_router.put("/{name}")
+def set_alias(name: AliasName, target: AliasTarget, backend: BackendDep) -> AliasView:
+    """Creates or moves an alias. Requests that name no model go to the alias `default`."""
+    with backend.database.using_reserve(), backend.database.write() as session:
+        return models.set_alias(session, name, target)
+
+
+@alias_router.post("/{name}/rollback")
+def roll_back_alias(
+    name: AliasName, backend: BackendDep, move: AliasMove | None = None
+) -> AliasView:
+    """Moves the alias to its `previous` model. A second call undoes the first."""
+    with backend.database.using_reserve(), backend.database.write() as session:
+        return models.roll_back_alias(session, name, move or AliasMove())
+
+
+@alias_router.delete("/{name}", status_code=204)
+def delete_alias(name: AliasName, backend: BackendDep) -> None:
+    with backend.database.using_reserve(), backend.database.write() as session:
+        models.delete_alias(session, name)
 
 
 def _find(backend: Backend, name: str) -> Model:
