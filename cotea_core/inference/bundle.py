@@ -11,7 +11,7 @@ from torch import nn
 
 from cotea_core.networks.network import Network, NetworkBuilder, save_weights
 from cotea_core.runtime.compiled_model import CompiledModel, ModelScales
-from cotea_core.runtime.select import exact_runtime, gated_trial
+from cotea_core.runtime.select import fp32_runtime, passed_trial
 from cotea_core.schemas.bundle import (
     INFO_FILE,
     SCALES_FILE,
@@ -67,7 +67,7 @@ def load_layers(folder: Path, info: BundleInfo) -> Layers:
 def load_model(folder: Path, info: BundleInfo, device: torch.device) -> CompiledModel:
     """Loads a bundle in the fastest precision that passed its check and that this machine has."""
     fp32 = compile_in_fp32(load_layers(folder, info), TASKS[info.task], info.architecture, device)
-    if not (trial := gated_trial(info.served, info.architecture, device)):
+    if not (trial := passed_trial(info.served, info.architecture, device)):
         return fp32
     fast = replace(fp32, runtime=trial.runtime, scales=_read_scales(folder))
     fast.fallback, fast.margin_threshold = fp32, trial.close_call
@@ -77,7 +77,7 @@ def load_model(folder: Path, info: BundleInfo, device: torch.device) -> Compiled
 def compile_in_fp32(
     layers: Layers, task: Task, architecture: Architecture, device: torch.device
 ) -> CompiledModel:
-    runtime, scales = exact_runtime(architecture, device), ModelScales({}, {})
+    runtime, scales = fp32_runtime(architecture, device), ModelScales({}, {})
     return CompiledModel(
         layers.trunk, layers.top, architecture, task.postprocessor, runtime, scales
     )

@@ -24,7 +24,7 @@ from cotea_core.runtime.calibration_images import calibration_images
 from cotea_core.runtime.compiled_model import CompiledModel, FrozenLayers
 from cotea_core.runtime.onnx_trace import Untraceable
 from cotea_core.runtime.quantise import Scales, calibrate
-from cotea_core.runtime.select import exact_runtime, gated_trial, training_runtime
+from cotea_core.runtime.select import fp32_runtime, passed_trial, training_runtime
 from cotea_core.schemas.bundle import Architecture, Runtime, read_bundle_info
 from cotea_core.schemas.data_summary import ValueRanges
 from cotea_core.schemas.splits import TRAINING_SPLITS, Split
@@ -128,8 +128,8 @@ class StoredModelEncoder:
 
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.info = info = read_bundle_info(folder)
-        trial = gated_trial(info.served, info.architecture, device)
-        runtime = trial.runtime if trial else exact_runtime(info.architecture, device)
+        trial = passed_trial(info.served, info.architecture, device)
+        runtime = trial.runtime if trial else fp32_runtime(info.architecture, device)
         model = _digest(info.model_dump_json(exclude={"provenance"}).encode()).hex()[:32]
         self.name = f"model-{model}-{_label(runtime)}"
         self._folder = folder
@@ -175,7 +175,7 @@ def choose_encoders(
     if not all(
         _int8_suits(
             int8,
-            FrozenLayersEncoder(task.networks, each, exact_runtime(each, device), cache),
+            FrozenLayersEncoder(task.networks, each, fp32_runtime(each, device), cache),
             dataset,
             cache,
         )

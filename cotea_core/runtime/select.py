@@ -17,7 +17,7 @@ _BATCH_IMAGES = 32
 _BATCH_AREA = _BATCH_IMAGES * 224**2
 
 
-def exact_runtime(architecture: Architecture, device: torch.device) -> Runtime:
+def fp32_runtime(architecture: Architecture, device: torch.device) -> Runtime:
     engine = "openvino" if _compiles(architecture, device) else "torch"
     return Runtime(engine=engine, device=device.type, precision="fp32", floats="fp32")
 
@@ -26,7 +26,7 @@ def fast_runtimes(architecture: Architecture, device: torch.device, *, int8: boo
     """Lists this machine's runtimes of lower precision, fastest first."""
     if math.prod(architecture.input_size) < _LEAST_AREA:
         return []
-    fp32, runtimes = exact_runtime(architecture, device), []
+    fp32, runtimes = fp32_runtime(architecture, device), []
     floats = "bf16" if gains_from_bf16(device) else "fp32"
     if int8 and fp32.engine == "openvino" and (bits := _weight_bits()):
         quantised = {"precision": "int8", "floats": floats, "weight_bits": bits}
@@ -38,10 +38,10 @@ def fast_runtimes(architecture: Architecture, device: torch.device, *, int8: boo
 
 def training_runtime(architecture: Architecture, device: torch.device, *, int8: bool) -> Runtime:
     """Picks the fastest runtime for a frozen network that feeds or teaches another."""
-    return [*fast_runtimes(architecture, device, int8=int8), exact_runtime(architecture, device)][0]
+    return [*fast_runtimes(architecture, device, int8=int8), fp32_runtime(architecture, device)][0]
 
 
-def gated_trial(served: Served, architecture: Architecture, device: torch.device) -> Trial | None:
+def passed_trial(served: Served, architecture: Architecture, device: torch.device) -> Trial | None:
     """Finds the fastest passed trial that this machine can run, with its runtime as it is here."""
     for here in fast_runtimes(architecture, device, int8=True):
         for trial in served.trials:

@@ -149,7 +149,7 @@ def test_another_machine_uses_only_what_passed(has, passed, expected, trained, m
         for name in ("int8/bf16", "int8/fp32", "bf16/bf16")
     ]
     architecture = read_bundle_info(trained.bundle).architecture
-    chosen = select.gated_trial(Served(trials=trials), architecture, CPU)
+    chosen = select.passed_trial(Served(trials=trials), architecture, CPU)
     assert (chosen and f"{chosen.runtime.precision}/{chosen.runtime.floats}") == expected
 
 
@@ -161,7 +161,7 @@ def test_weights_keep_the_bits_they_were_tried_with(here, tried, expected, train
         runtime=runtime, images=100, agreement=99, close_call=0, close_calls=0, passed=True
     )
     architecture = read_bundle_info(trained.bundle).architecture
-    chosen = select.gated_trial(Served(trials=[trial]), architecture, CPU)
+    chosen = select.passed_trial(Served(trials=[trial]), architecture, CPU)
     assert (chosen and chosen.runtime.weight_bits) == expected
 
 
@@ -267,7 +267,7 @@ def test_openvino_is_imported_without_its_telemetry():
 
 
 @needs_int8
-def test_a_trained_backbone_is_calibrated_gated_and_scored_as_served(trained, tmp_path):
+def test_a_trained_backbone_is_calibrated_checked_and_scored_as_served(trained, tmp_path):
     spec = small_job({"image_size": 96, "steps": 2}, preset="paper", uda_method="mcc")
     report = run_job(spec, tmp_path, context_for(trained.data))
     predictor = Predictor(tmp_path / "bundle", threads=1)
