@@ -1,6 +1,6 @@
 """The trainable part of a network: from what the frozen layers give to features and logits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -53,7 +53,7 @@ class Network(nn.Module):
         """Fits any layer that standardises features to the first batches of the `source`."""
 
 
-class NetworkBuilder(Protocol):
+class NetworkBuilder(Hashable, Protocol):
     """Builds a task's networks from their architecture."""
 
     def split_backbone(

@@ -10,7 +10,7 @@ from cotea_core.data.dataset.job_manifests import JobManifests, read_job_manifes
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError, Problem, invalid_field
 from cotea_core.methods.registry import check_method
-from cotea_core.networks.pretrained import licence_warnings
+from cotea_core.networks.backbones import licence_warnings
 from cotea_core.pipeline.plan import architecture_for
 from cotea_core.progress import Progress
 from cotea_core.schemas.bundle import read_bundle_info

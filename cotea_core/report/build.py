@@ -16,7 +16,7 @@ import numpy as np
 from cotea_core.evaluation.agreement import Outcomes, PredictionStats
 from cotea_core.evaluation.decision import reach_verdict
 from cotea_core.evaluation.metrics import Metric, summarise, weakest_classes
-from cotea_core.networks.pretrained import licence_of, licence_warnings
+from cotea_core.networks.backbones import licence_of, licence_warnings
 from cotea_core.progress import Progress
 from cotea_core.schemas.manifest import options_of
 from cotea_core.schemas.report import (

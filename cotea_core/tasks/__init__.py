@@ -1,20 +1,6 @@
 """All that differs between the tasks, with a package for each. `TASKS` finds one by its name."""
 
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from cotea_core.tasks.classification import task as classification_task
+from cotea_core.tasks.segmentation import task as segmentation_task
 
-from cotea_core.schemas.presets import TaskName
-
-if TYPE_CHECKING:
-    from cotea_core.tasks.base import Task
-
-
-class _Tasks:
-    """Imports a task, and torch with it, when it is first asked for."""
-
-    def __getitem__(self, name: TaskName) -> "Task":
-        task: Task = resolve_name(f"{__name__}.{name}.task:TASK")
-        return task
-
-
-TASKS = _Tasks()
+TASKS = {task.name: task for task in (classification_task.TASK, segmentation_task.TASK)}

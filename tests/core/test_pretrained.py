@@ -11,7 +11,7 @@ from safetensors.torch import save
 
 from cotea_core.data.files.access import DataAccess
 from cotea_core.errors import CoteaError
-from cotea_core.networks.pretrained import create_backbone
+from cotea_core.networks.backbones import create_backbone
 from cotea_core.pipeline import run_job
 from cotea_core.pipeline.check import check_networks, dry_run
 from cotea_core.progress import UNWATCHED

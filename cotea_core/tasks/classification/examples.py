@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cotea_core.data.images.draw import jpeg_text, with_heat
 from cotea_core.data.images.load import Size
-from cotea_core.networks.backbones import UpperBlocks, cut_backbone
+from cotea_core.networks.backbones import UpperBlocks
 from cotea_core.networks.device import mixed_precision, place
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.report import Example, ExampleAnswer
@@ -75,7 +75,7 @@ class GradCamExamples(Examples):
     def _grad_cam(self, images: Sequence[ExampleImage], architecture: Architecture) -> "GradCam":
         frozen: nn.Module = nn.Identity()
         if not architecture.cut_at_pixels:
-            frozen, _ = cut_backbone(architecture, pretrained=True)
+            frozen, _ = self.job.task.networks.split_backbone(architecture, pretrained=True)
         pixels = np.stack([image.pixels[architecture.input_size] for image in images])
         return GradCam(
             place(frozen, self.job.device),

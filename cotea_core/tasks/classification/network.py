@@ -10,9 +10,15 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from cotea_core.errors import invalid_field
-from cotea_core.networks.backbones import CLASS_TOKENS, Normalise, UpperBlocks, separable_blocks
+from cotea_core.networks.backbones import (
+    CLASS_TOKENS,
+    Normalise,
+    UpperBlocks,
+    create_backbone,
+    require_pretrained,
+    separable_blocks,
+)
 from cotea_core.networks.network import NECK_WIDTH, Network
-from cotea_core.networks.pretrained import create_backbone, require_pretrained
 from cotea_core.schemas.bundle import Architecture
 from cotea_core.schemas.presets import NeckName, TrainableBlocks
 

@@ -11,10 +11,14 @@ from timm.models import ResNet
 from torch import Tensor, nn
 
 from cotea_core.errors import invalid_field
-from cotea_core.networks.backbones import Normalise, separable_blocks
+from cotea_core.networks.backbones import (
+    Normalise,
+    create_backbone,
+    require_pretrained,
+    separable_blocks,
+)
 from cotea_core.networks.device import mixed_precision, place
 from cotea_core.networks.network import Network, Output
-from cotea_core.networks.pretrained import create_backbone, require_pretrained
 from cotea_core.schemas.bundle import Architecture, Grid
 from cotea_core.schemas.presets import NeckName, TrainableBlocks
 from cotea_core.tasks.segmentation.decoders import Aspp, LightDecoder, pack_cells, unpack_cells
