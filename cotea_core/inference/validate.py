@@ -44,7 +44,7 @@ def unpack_bundle(archive: Path, folder: Path) -> BundleInfo:
 
 
 def unpack_checked(archive: Path, folder: Path) -> BundleInfo:
-    """After this, building the network takes no more memory than its weights' file."""
+    """Extracts and checks a bundle, whose network then needs no more memory than its weights."""
     extract_bundle(archive, folder)
     try:
         info = read_bundle_info(folder)
@@ -67,7 +67,7 @@ def unpack_checked(archive: Path, folder: Path) -> BundleInfo:
 
 
 def _try_out(model: CompiledModel) -> None:
-    """With the warm-up, so that a model too large to serve fails here and not in a server."""
+    """Warms up and predicts, so that a model too large to serve fails here, not in a server."""
     model.warm_up()
     grey = np.full((1, *model.architecture.input_size, 3), 128, np.uint8)
     with np.errstate(invalid="raise"):  # A segmenter's outputs are cast to bytes, which hide NaN.
@@ -88,9 +88,9 @@ def _check_description(info: BundleInfo) -> None:
         raise invalid_bundle("Its network is for another task.")
     if not 2 <= len(set(classes)) == len(classes) <= limits.max_classes:
         raise invalid_bundle("Its classes are too few, too many or repeated.")
-    places = {*range(len(classes)), *limits.ignored_labels}
+    indices = {*range(len(classes)), *limits.ignored_labels}
     tables = (info.coding.numbers, info.coding.colours, info.coding.mapped or {})
-    if not all(places.issuperset(table.values()) for table in tables):
+    if not all(indices.issuperset(table.values()) for table in tables):
         raise invalid_bundle("Its coding names a class that it lacks.")
 
 

@@ -11,7 +11,7 @@ from cotea_core.evaluation.neighbours import centroid_labels, nearest
 from cotea_core.methods.common.pseudo_labels import features_of_domains, read_rows, sample_rows
 from cotea_core.methods.source_only import SourceWarmStart
 from cotea_core.networks.device import to_device
-from cotea_core.networks.network import Network, statistics_not_kept
+from cotea_core.networks.network import Network, running_stats_frozen
 from cotea_core.schemas.uda_params import CdTransParams
 from cotea_core.training.batches import Batch, TrainingData
 from cotea_core.training.method import Clock, Losses, Method, Setup
@@ -89,7 +89,7 @@ class CdTrans(Method):
         source, target, cross = three_streams(
             network, read_rows(data.source, pairs[:, 0]), read_rows(data.target, pairs[:, 1])
         )
-        with statistics_not_kept(network):
+        with running_stats_frozen(network):
             on_source, on_cross = (network.head(network.neck(e)) for e in (source, cross))
         on_target = network.head(network.neck(target))
         distillation = self.task.loss(on_target, on_cross.softmax(1))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from cotea_core.methods.common.adaptation import mean_where
 from cotea_core.methods.common.adversarial import with_neck_batch_norm
 from cotea_core.methods.dann import Dann
-from cotea_core.networks.network import Network, Output, statistics_not_kept
+from cotea_core.networks.network import Network, Output, running_stats_frozen
 from cotea_core.schemas.uda_params import FixBiParams, WeightParams
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Method, Setup
@@ -88,7 +88,7 @@ class FixBi(Method):
         on_target = [member(target).logits for member in members]
 
         def on_mixture(member: int, source_share: float) -> Tensor:
-            with statistics_not_kept(self.network):
+            with running_stats_frozen(self.network):
                 return members[member](target.lerp(source, source_share)).logits
 
         def mixup(member: int, source_share: float) -> Tensor:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from cotea_core.methods.common.pseudo_labels import mask_patches, patch_mask, update_ema
 from cotea_core.methods.sdat import Sdat
-from cotea_core.networks.network import statistics_not_kept
+from cotea_core.networks.network import running_stats_frozen
 from cotea_core.schemas.uda_params import MicParams
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Setup
@@ -27,7 +27,7 @@ class Mic(Sdat):
         masked = mask_patches(batch.target.inputs, visible, self.network)
 
         def losses() -> Losses:
-            with statistics_not_kept(self.network):
+            with running_stats_frozen(self.network):
                 logits = self.network(masked).logits
             errors = F.cross_entropy(logits, pseudo_labels, reduction="none")
             return {"masked": (confidence * errors).mean()}

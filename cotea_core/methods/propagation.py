@@ -9,7 +9,7 @@ from cotea_core.networks.network import Network
 from cotea_core.schemas.uda_params import PropagationParams
 from cotea_core.training.batches import Batch, TrainingData
 from cotea_core.training.method import Clock, Losses, Method, Setup
-from cotea_core.training.predict import adabn, scan
+from cotea_core.training.predict import adabn, predict_all
 
 _ROUNDS = 30
 
@@ -35,8 +35,8 @@ class Propagation(Method):
     def begin_epoch(self, data: TrainingData, clock: Clock) -> None:
         if clock.step > 0:
             return
-        source = scan(adabn(data.source, self.network).embed, data.source)
-        target = scan(self.network.embed, data.target)
+        source = predict_all(adabn(data.source, self.network).embed, data.source)
+        target = predict_all(self.network.embed, data.target)
         # Much of what sets a domain apart is common to all its images.
         recentred = target - target.mean(0) + source.mean(0)
         probabilities = self.network.head(self.network.neck(recentred)).softmax(1)

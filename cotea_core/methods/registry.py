@@ -54,7 +54,7 @@ def check_method(
     fault, remedies = f"does not run under the {preset} preset", []
     if preset not in entry.presets:
         remedies.append(f"preset to {' or '.join(entry.presets)}")
-    if entry.needs == "pixels" and not architecture.cut_at_pixels:
+    if entry.needs == "pixels" and not architecture.trains_all_layers:
         fault = "changes the images, so it trains the whole backbone"
         remedies.append('training.trainable_blocks to "all"')
     if entry.needs == "attention" and not _trains_attention(architecture, networks):

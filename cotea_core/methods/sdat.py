@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cotea_core.methods.cdan import ConditionalDiscriminator
 from cotea_core.methods.common.adversarial import domain_loss, with_neck_batch_norm
 from cotea_core.methods.mcc import class_confusion
-from cotea_core.networks.network import Network, Output, forward_per_domain, statistics_not_kept
+from cotea_core.networks.network import Network, Output, forward_per_domain, running_stats_frozen
 from cotea_core.schemas.uda_params import ElsParams, SdatParams
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Method, Setup, backpropagate
@@ -64,7 +64,7 @@ class Sdat(Method):
             return losses | extra(), source, target
 
         backpropagate(task_losses()[0])
-        with sam_perturbation(self.network, self.params.radius), statistics_not_kept(self.network):
+        with sam_perturbation(self.network, self.params.radius), running_stats_frozen(self.network):
             losses, source, target = task_losses()
             domain = self.domain_loss(self.discriminator(source, target, clock))
             return backpropagate({**losses, "domain": domain})

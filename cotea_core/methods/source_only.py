@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cotea_core.networks.network import Network, statistics_not_kept
+from cotea_core.networks.network import Network, running_stats_frozen
 from cotea_core.schemas.base import Schema
 from cotea_core.training.batches import Batch
 from cotea_core.training.method import Clock, Losses, Method, Setup
@@ -49,7 +49,7 @@ class SourceWarmStart(Method):
         if clock.steps - clock.step <= _STATISTICS_STEPS:
             with torch.no_grad():
                 self.network(batch.target.inputs)
-        with statistics_not_kept(self.network):
+        with running_stats_frozen(self.network):
             return self.source_losses(batch.source.inputs, batch.source_labels, clock)
 
     def source_losses(self, inputs: Tensor, labels: Tensor, clock: Clock) -> Losses:

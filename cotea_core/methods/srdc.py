@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from cotea_core.evaluation.neighbours import class_means, k_means, squared_distances
 from cotea_core.methods.common.adversarial import ramp
-from cotea_core.networks.network import Network, statistics_not_kept
+from cotea_core.networks.network import Network, running_stats_frozen
 from cotea_core.schemas.uda_params import SrdcParams
 from cotea_core.training.batches import Batch, Inputs, TrainingData
 from cotea_core.training.method import Clock, Losses, Method, Setup
-from cotea_core.training.predict import adabn, scan
+from cotea_core.training.predict import adabn, predict_all
 
 _K_MEANS_ROUNDS = 5
 
@@ -29,7 +29,7 @@ def source_weights(embeddings: Tensor, target_centres: Tensor) -> Tensor:
 
 
 def _levels(network: Network, inputs: Inputs) -> tuple[Tensor, Tensor]:
-    embeddings = scan(network.embed, inputs)
+    embeddings = predict_all(network.embed, inputs)
     return embeddings, network.neck(embeddings)
 
 
@@ -63,7 +63,7 @@ class Srdc(Method):
                     self.weights.copy_(source_weights(sources[0], in_target[data.source_labels]))
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
-        with statistics_not_kept(self.network):
+        with running_stats_frozen(self.network):
             on_source = self._predictions(batch.source.inputs)
         weights = self.weights[batch.source.index]
         classifier, *clusters = (

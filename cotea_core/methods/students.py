@@ -39,7 +39,7 @@ class Student(Method):
         self.network = setup.new_network()
         self.params = params
         self.teachers = teachers
-        self._at_pixels = setup.architecture.cut_at_pixels
+        self._at_pixels = setup.architecture.trains_all_layers
 
     def compilable(self) -> nn.Module | None:
         return self.network.get_submodule("body") if self._at_pixels else None

@@ -84,13 +84,13 @@ def forward_per_domain(network: nn.Module, source: Tensor, target: Tensor) -> tu
     Normalising each domain by its own statistics is a large part of what aligns them, so
     BatchNorm keeps the target's alone for inference.
     """
-    with statistics_not_kept(network):
+    with running_stats_frozen(network):
         on_source = network(source)
     return on_source, network(target)
 
 
 @contextmanager
-def statistics_not_kept(network: nn.Module) -> Iterator[None]:
+def running_stats_frozen(network: nn.Module) -> Iterator[None]:
     """Lets BatchNorm use each batch's statistics without updating its running ones."""
     norms = [m for m in network.modules() if isinstance(m, _BatchNorm) and m.track_running_stats]
     for norm in norms:

@@ -28,7 +28,7 @@ from cotea_core.tasks.base import Task
 from cotea_core.training.batches import Inputs, TrainingData
 from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.method import Setup
-from cotea_core.training.predict import evaluating, scan_chunks
+from cotea_core.training.predict import evaluating, predict_chunks
 from cotea_core.training.trainer import Curve, Trainer
 
 DEVICE_FILE = "device.txt"
@@ -186,7 +186,7 @@ class Stage:
         folder = ModelFolder(self.output)
         folder.write_notes(notes)
         folder.write_weights(network.state_dict())
-        teaches_from_outputs = role == "teachers" and not self.prepared.plan.live_teachers
+        teaches_from_outputs = role != "student" and not self.prepared.plan.live_teachers
         splits = {
             split: self.prepared.inputs(role, split, self.device)
             for split in self.prepared.data.splits
@@ -196,7 +196,7 @@ class Stage:
         to_stored = self.prepared.task.postprocessor.to_stored
         for (split, inputs), part in zip(splits.items(), parts, strict=True):
             with evaluating(network):
-                logits = scan_chunks(lambda chunk: network(chunk).logits, inputs, part)
+                logits = predict_chunks(lambda chunk: network(chunk).logits, inputs, part)
                 folder.write_outputs(
                     split, len(inputs), (to_stored(each.cpu().numpy()) for each in logits)
                 )

@@ -102,7 +102,7 @@ def _student(stage: Stage) -> Layers:
         raise _diverged()
     architecture, classes = prepared.plan.student.architecture, len(prepared.data.classes)
     layers = Layers(
-        prepared.task.networks, architecture, classes, pretrained=not architecture.cut_at_pixels
+        prepared.task.networks, architecture, classes, pretrained=not architecture.trains_all_layers
     )
     layers.top.load_state_dict(weights)
     return layers

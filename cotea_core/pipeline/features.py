@@ -149,7 +149,7 @@ class StoredModelEncoder:
 def encoder_for(
     architecture: Architecture, runtime: Runtime, cache: FeatureCache | None, task: Task
 ) -> InputEncoder:
-    if architecture.cut_at_pixels:
+    if architecture.trains_all_layers:
         return PixelEncoder(architecture, task.crop_margin)
     return FrozenLayersEncoder(task.networks, architecture, runtime, cache)
 

@@ -84,7 +84,7 @@ def make_plan(
         return RolePlan(architecture=architectures[role], recipe=recipe)
 
     same_inputs = all(
-        each.cut_at_pixels and each.input_size == student.input_size
+        each.trains_all_layers and each.input_size == student.input_size
         for each in architectures.values()
     )
     return Plan(

@@ -14,7 +14,7 @@ from cotea_core.pipeline.artifacts import (
     Stage,
 )
 from cotea_core.pipeline.features import StoredModelEncoder, choose_encoders, open_cache
-from cotea_core.pipeline.plan import Role, fit_to_images, make_plan
+from cotea_core.pipeline.plan import fit_to_images, make_plan
 from cotea_core.schemas.splits import Split
 from cotea_core.tasks import TASKS
 
@@ -28,7 +28,7 @@ def prepare(stage: Stage) -> None:
         for domain, name in spec.teachers
         if name is not None
     }
-    roles: tuple[Role, ...] = ("student",) if len(stored) == 2 else ("teachers", "student")
+    roles = ["student"] if len(stored) == 2 else list(architectures)
     needed = {role: architectures[role] for role in roles}
     with (
         open_cache(context) as cache,

@@ -53,16 +53,16 @@ def cached_teacher(tables: Mapping[Domain, Any], task: TrainingTask, classes: in
 
 def source_teacher(stage: Stage) -> None:
     setup, trainer = stage.setup("teachers"), stage.trainer("teachers")
-    training, scanning = stage.split_progress("teachers")
+    training, predicting = stage.split_progress("teachers")
     method = trainer.train(_SOURCE_ONLY, partial(SourceOnly, setup), setup.data, training)
     notes = ModelNotes(method=_SOURCE_ONLY, curves=trainer.curves)
-    stage.write_model("teachers", method.network, notes, scanning)
+    stage.write_model("teachers", method.network, notes, predicting)
 
 
 def target_teacher(stage: Stage) -> None:
     name, params = stage.spec.uda_method, stage.spec.uda_params
     setup, trainer = stage.setup("teachers"), stage.trainer("teachers")
-    training, scanning = stage.split_progress("teachers")
+    training, predicting = stage.split_progress("teachers")
     if look_up(UDA_METHODS[name].for_task(stage.spec.task), params)[0] is train_auto:
         adapted = train_auto(setup, trainer, training)
         name, method = adapted.name, adapted.method
@@ -70,7 +70,7 @@ def target_teacher(stage: Stage) -> None:
     else:
         method = train_teacher(name, params, setup, trainer, training)
     notes = ModelNotes(method=name, params=params, curves=trainer.curves)
-    stage.write_model("teachers", method.network, notes, scanning)
+    stage.write_model("teachers", method.network, notes, predicting)
 
 
 def load_network(stage: Stage, role: Role, folder: ModelFolder) -> nn.Module:
@@ -120,13 +120,13 @@ def student(stage: Stage) -> None:
             _copy_what_fits(target, method)
         return method
 
-    training, scanning = stage.split_progress("student")
+    training, predicting = stage.split_progress("student")
     method = trainer.train(name, build, setup.data, training)
-    setup.task.finish_student(method.network, setup.data.reporting_to(scanning), trainer.recipe)
+    setup.task.finish_student(method.network, setup.data.reporting_to(predicting), trainer.recipe)
     notes = ModelNotes(
         method=name, params=params.model_dump(), curves=trainer.curves, choice=choice
     )
-    stage.write_model("student", method.network, notes, scanning)
+    stage.write_model("student", method.network, notes, predicting)
 
 
 def _as_teacher(stage: Stage, setup: Setup, model: ModelFolder) -> Teacher:

@@ -127,7 +127,7 @@ class FrozenLayers:
     def __init__(
         self, layers: nn.Module, architecture: Architecture, runtime: Runtime, scales: Scales
     ) -> None:
-        self._is_empty, self._step = architecture.cut_at_pixels, batch_size(architecture)
+        self._is_empty, self._step = architecture.trains_all_layers, batch_size(architecture)
         self._engine = Engine(layers, runtime, scales, architecture.image_size)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:

@@ -61,7 +61,7 @@ class Architecture(BaseModel, frozen=True):
     """A classifier has no grid."""
 
     @property
-    def cut_at_pixels(self) -> bool:
+    def trains_all_layers(self) -> bool:
         return self.trainable_blocks == "all"
 
     @property

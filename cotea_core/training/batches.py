@@ -67,7 +67,7 @@ class Inputs:
 
     def augmented(self, index: np.ndarray, rng: np.random.Generator) -> Tensor:
         inputs = to_device(self.rows[index], self.device)
-        if self.architecture.cut_at_pixels:
+        if self.architecture.trains_all_layers:
             crop = _random_resized_crop if self.zoom else _random_crop
             inputs = crop(inputs, self.architecture.image_size, rng)
             if self.flip:
@@ -75,7 +75,7 @@ class Inputs:
                 inputs = torch.where(mirrored, inputs.flip(2), inputs)
         return inputs.float()
 
-    def plain(self, index: np.ndarray | None = None) -> Iterator[Tensor]:
+    def unaugmented(self, index: np.ndarray | None = None) -> Iterator[Tensor]:
         """Yields all rows or those of `index`, in order and in chunks, as inference sees them."""
         index = np.arange(len(self)) if index is None else index
         side = self.architecture.image_size
@@ -84,7 +84,7 @@ class Inputs:
         for start in range(0, len(index), chunk):
             self.progress.poll()
             inputs = to_device(self.rows[index[start : start + chunk]], self.device).float()
-            if self.architecture.cut_at_pixels and inputs.shape[1] != side:
+            if self.architecture.trains_all_layers and inputs.shape[1] != side:
                 images = inputs.permute(0, 3, 1, 2)
                 images = F.interpolate(images, side, mode="bilinear", antialias=True)
                 inputs = images.permute(0, 2, 3, 1)

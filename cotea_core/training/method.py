@@ -86,7 +86,7 @@ class Setup:
         network = networks.add_head(body, architecture, self.classes, bottleneck=bottleneck)
         # Methods that find the target's clusters themselves do worse on centred features.
         if self.pretrained and not bottleneck:
-            network.fit_normalisation(self.data.source.plain())
+            network.fit_normalisation(self.data.source.unaugmented())
         return network
 
 
@@ -114,7 +114,7 @@ class Method(nn.Module):
         self.network.load_state_dict(trained.network.state_dict())
 
     def begin_epoch(self, data: TrainingData, clock: Clock) -> None:
-        """Runs in eval mode without gradients: the place to `scan` a whole domain."""
+        """Runs in eval mode without gradients: the place for a pass over a whole domain."""
 
     def losses(self, batch: Batch, clock: Clock) -> Losses:
         raise NotImplementedError

@@ -31,7 +31,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
         module.train(was_training)
 
 
-def scan_chunks(
+def predict_chunks(
     function: Callable[[Tensor], Tensor],
     inputs: Inputs,
     progress: Progress | None = None,
@@ -39,20 +39,20 @@ def scan_chunks(
 ) -> Iterator[Tensor]:
     """Applies `function` to all rows or those of `index`, unaugmented. Call it in `evaluating`."""
     done = 0
-    for chunk in inputs.plain(index):
+    for chunk in inputs.unaugmented(index):
         yield function(chunk)
         done += len(chunk)
         if progress:
             progress.advance(done / len(inputs if index is None else index))
 
 
-def scan(
+def predict_all(
     function: Callable[[Tensor], Tensor],
     inputs: Inputs,
     progress: Progress | None = None,
     index: np.ndarray | None = None,
 ) -> Tensor:
-    return torch.cat(list(scan_chunks(function, inputs, progress, index)))
+    return torch.cat(list(predict_chunks(function, inputs, progress, index)))
 
 
 def adabn(inputs: Inputs, network: N) -> N:
@@ -69,7 +69,7 @@ def recompute_batch_norm(body: nn.Module, data: TrainingData) -> None:
     """Sets BatchNorm from both domains' whole images, since crops are largely padded border."""
     rng = np.random.default_rng(0)
     source, target = (
-        each.plain(np.resize(rng.permutation(len(each)), _WHOLE_PAIRS))
+        each.unaugmented(np.resize(rng.permutation(len(each)), _WHOLE_PAIRS))
         for each in (data.source, data.target)
     )
     with mixed_precision(data.source.device):

@@ -152,5 +152,5 @@ def test_on_a_gpu_no_pass_holds_more_images_than_a_step(digits, tmp_path, monkey
     inputs = prepared.inputs("teachers", "source_train", torch.device("cpu"))
     monkeypatch.setattr("cotea_core.training.batches.to_device", lambda x, _: torch.from_numpy(x))
     on_gpu = replace(inputs, device=torch.device("cuda"))
-    assert max(map(len, on_gpu.plain())) == 8
+    assert max(map(len, on_gpu.unaugmented())) == 8
     adabn(on_gpu, nn.Sequential(SmallMemory(8), nn.BatchNorm2d(inputs.architecture.image_size)))

@@ -87,7 +87,7 @@ def test_a_network_without_a_spatial_layer_has_no_map():
 def test_every_methods_network_has_a_map(name):
     cut = next(cut for cut in ("tokens", "cnn pixels", "vit pixels") if accepts(name, cut))
     setup = toy_setup(cut)
-    heat = heat_of(build(name, setup).network, next(setup.data.target.plain())[:2])
+    heat = heat_of(build(name, setup).network, next(setup.data.target.unaugmented())[:2])
     assert heat.ndim == 3
     assert 0 <= heat.min() <= heat.max() <= 1
 

@@ -16,7 +16,7 @@ from cotea_core.progress import Monitor, Progress, Stopped
 from cotea_core.schemas.presets import PRESETS
 from cotea_core.training.batches import Inputs, Sampler
 from cotea_core.training.optimiser import Optimiser, decay
-from cotea_core.training.predict import scan
+from cotea_core.training.predict import predict_all
 from tests.methods.toys import SIDE, toy_setup, toy_trainer
 
 
@@ -132,7 +132,7 @@ def test_threads_are_sized_to_a_containers_quota(files, limited, tmp_path, monke
 def test_a_stop_is_heard_while_a_method_scans_a_domain():
     class Scanning(SourceOnly):
         def begin_epoch(self, data, clock):
-            scan(self.network.embed, data.target)
+            predict_all(self.network.embed, data.target)
             raise AssertionError("The scan ran to its end.")
 
     class Stopping(Monitor):

@@ -110,7 +110,7 @@ def test_keeps_the_batch_norm_statistics_of_the_target(name, cut):
     kept = next(m for m in body.modules() if isinstance(m, torch.nn.BatchNorm2d))
     seen = []
     kept.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].mean((0, 2, 3))))
-    body(next(setup.data.target.plain()))
+    body(next(setup.data.target.unaugmented()))
     # Every update that was counted moved the mean, from 0, a tenth of the way to the target's.
     expected = (1 - 0.9 ** int(kept.num_batches_tracked)) * seen[0]
     assert kept.num_batches_tracked >= 2

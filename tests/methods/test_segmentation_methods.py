@@ -21,7 +21,7 @@ from cotea_core.stages import StageContext
 from cotea_core.tasks import TASKS
 from cotea_core.tasks.segmentation.decoders import Aspp, pack_cells, unpack_cells
 from cotea_core.tasks.segmentation.network import fit_segmenter
-from cotea_core.tasks.segmentation.task import Segmentation
+from cotea_core.tasks.segmentation.task import SegmentationTraining
 from cotea_core.training.batches import Batch, Sampler, TrainingData
 from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.method import Clock, Setup
@@ -57,8 +57,8 @@ def dense_setup(cut, **changes):
     recipe = preset.recipe.model_copy(update={"steps": 4, "batch_size": 2, "crop": 4} | changes)
     architecture = fit_segmenter(backbone, SIZE, blocks, preset.neck, "backbone")
     trunk, task = (
-        Segmentation.networks.split_backbone(architecture, pretrained=True)[0].eval(),
-        Segmentation(),
+        SegmentationTraining.networks.split_backbone(architecture, pretrained=True)[0].eval(),
+        SegmentationTraining(),
     )
     (source, masks), (target, _) = scenes(4, 0), scenes(3, 1)
     with torch.no_grad():
@@ -107,7 +107,7 @@ def test_cutting_a_transformer_changes_nothing():
     pixels, wholes = torch.tensor(scenes(2, 0)[0]).float(), []
     for blocks in (0, 2, 4, "all"):
         architecture = fit_segmenter(VIT, SIZE, blocks, "decoder", "backbone")
-        trunk, body = Segmentation.networks.split_backbone(architecture, pretrained=True)
+        trunk, body = SegmentationTraining.networks.split_backbone(architecture, pretrained=True)
         wholes.append(body.eval()(trunk.eval()(pixels)))
     for whole in wholes[1:]:
         assert_close(whole, wholes[0], atol=1e-4, rtol=1e-4)
@@ -187,10 +187,10 @@ def test_loss_is_cross_entropy_over_labelled_pixels_and_zero_without_any():
     masks = torch.randint(3, (2, 4, 4), dtype=torch.uint8)
     masks[0, :2] = IGNORE
     assert_close(
-        Segmentation().loss(logits, masks),
+        SegmentationTraining().loss(logits, masks),
         F.cross_entropy(logits, masks.long(), ignore_index=IGNORE),
     )
-    nothing = Segmentation(iou_weight=1).loss(logits, torch.full_like(masks, IGNORE))
+    nothing = SegmentationTraining(iou_weight=1).loss(logits, torch.full_like(masks, IGNORE))
     assert nothing == 0
     assert not torch.autograd.grad(nothing, logits)[0].any()
 
@@ -198,7 +198,9 @@ def test_loss_is_cross_entropy_over_labelled_pixels_and_zero_without_any():
 def test_overlap_loss_is_one_less_the_mean_iou():
     masks = torch.tensor([[[0, 0, 0, 1, IGNORE]]], dtype=torch.uint8)
     logits = 30.0 * F.one_hot(torch.tensor([[[0, 0, 1, 1, 2]]])).permute(0, 3, 1, 2)
-    extra = Segmentation(iou_weight=1).loss(logits, masks) - Segmentation().loss(logits, masks)
+    extra = SegmentationTraining(iou_weight=1).loss(logits, masks) - SegmentationTraining().loss(
+        logits, masks
+    )
     assert_close(extra, torch.tensor(1 - (2 / 3 + 1 / 2) / 2))
 
 
@@ -210,7 +212,7 @@ def test_what_is_kept_is_the_two_likeliest_classes(classes, seed):
     assert (kept[..., :2] == best.indices.permute(0, 2, 3, 1).numpy()).all()
     assert np.abs(kept[..., 2:] / 255 - best.values.permute(0, 2, 3, 1).numpy()).max() < 0.003
     assert_close(
-        Segmentation().probabilities(torch.tensor(kept), classes).sum(1),
+        SegmentationTraining().probabilities(torch.tensor(kept), classes).sum(1),
         torch.ones(2, 5, 7),
         atol=0.005,
         rtol=0,

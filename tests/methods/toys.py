@@ -15,7 +15,7 @@ from cotea_core.tasks.classification.network import fit_classifier
 from cotea_core.training.batches import Batch, Inputs, Sampler, TrainingData
 from cotea_core.training.checkpoints import Checkpoints
 from cotea_core.training.method import Clock, Setup
-from cotea_core.training.predict import evaluating, scan
+from cotea_core.training.predict import evaluating, predict_all
 from cotea_core.training.trainer import Trainer
 
 VIT, CNN = "test_vit.r160_in1k", "test_resnet.r160_in1k"
@@ -55,7 +55,7 @@ def domain(cut, labels, shift):
     *patterns, offset = np.random.default_rng(0).normal(size=(CLASSES + 1, *shape))
     noise = np.random.default_rng(1 + shift).normal(size=(len(labels), *shape))
     rows = np.stack(patterns)[labels] + shift * offset + noise
-    if network.cut_at_pixels:
+    if network.trains_all_layers:
         rows = (128 + 25 * rows).clip(0, 255).astype(np.uint8)
     else:
         rows = rows.astype(np.float16)
@@ -106,4 +106,4 @@ def flat_gradient(module):
 
 def scan_logits(network, inputs):
     with evaluating(network):
-        return scan(lambda chunk: network(chunk).logits, inputs)
+        return predict_all(lambda chunk: network(chunk).logits, inputs)

@@ -20,7 +20,7 @@ from cotea_core.schemas.presets import PRESETS
 from cotea_core.schemas.uda_params import MccParams
 from cotea_core.training.batches import Batch, Inputs, TrainingData
 from cotea_core.training.method import Clock, Losses, Method, Setup
-from cotea_core.training.predict import evaluating, scan
+from cotea_core.training.predict import evaluating, predict_all
 from cotea_core.training.trainer import Trainer
 
 _SOUND_AGREEMENT = 0.8
@@ -125,12 +125,12 @@ def _label_target(
     rows = data.source_sample(_BLOCK_ROWS)
     on_source, *on_blocks = progress.split(1, *[3] * len(blocks))
     with evaluating(untrained):
-        source = scan(untrained.embed, data.source, on_source, rows)
+        source = predict_all(untrained.embed, data.source, on_source, rows)
     labels, voter, pseudo_labels = data.source_labels[rows], None, []
     for block, span in zip(blocks, on_blocks, strict=True):
         embedding, voting = span.split(1, 2)
         with evaluating(untrained):
-            target = scan(untrained.embed, data.target, embedding, block)
+            target = predict_all(untrained.embed, data.target, embedding, block)
         domains = DomainEmbeddings(source, labels, target, setup.classes)
         voter = voter or _train_voter(source, labels, target, setup, trainer, voting)
         with evaluating(voter):

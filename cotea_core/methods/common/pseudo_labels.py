@@ -9,7 +9,7 @@ from torchvision.transforms import v2  # type: ignore[import-untyped]
 from cotea_core.networks.backbones import Normalise
 from cotea_core.networks.network import Network
 from cotea_core.training.batches import Inputs, TrainingData
-from cotea_core.training.predict import adabn, scan
+from cotea_core.training.predict import adabn, predict_all
 
 _STRONG_AUGMENTATION = v2.Compose(
     [
@@ -57,7 +57,7 @@ def read_rows(inputs: Inputs, rows: np.ndarray) -> Tensor:
 
 
 def features_of(network: Network, inputs: Inputs) -> Tensor:
-    return scan(lambda chunk: network(chunk).features, inputs)
+    return predict_all(lambda chunk: network(chunk).features, inputs)
 
 
 def features_of_domains(network: Network, data: TrainingData) -> tuple[Tensor, Tensor]:

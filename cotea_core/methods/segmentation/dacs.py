@@ -14,7 +14,7 @@ from cotea_core.methods.common.pseudo_labels import (
     strongly_augmented,
     update_ema,
 )
-from cotea_core.networks.network import statistics_not_kept
+from cotea_core.networks.network import running_stats_frozen
 from cotea_core.schemas.catalog import NoParams
 from cotea_core.schemas.labels import IGNORE
 from cotea_core.schemas.uda_params import DacsParams, DenseMicParams
@@ -48,7 +48,7 @@ class Dacs(Method):
     def __init__(self, setup: Setup, params: DacsParams) -> None:
         super().__init__(setup)
         self.params = params
-        self.at_pixels = setup.architecture.cut_at_pixels
+        self.at_pixels = setup.architecture.trains_all_layers
         self.network = setup.new_network()
         self.teacher = deepcopy(self.network).requires_grad_(False)
 
@@ -107,7 +107,7 @@ class DenseMic(Dacs):
         pseudo, pixels = self.pseudo_label(batch, clock), batch.target.inputs
         rows, columns = (max(2, round(side / self.patch_size)) for side in pixels.shape[1:3])
         visible = patch_mask(pixels, (rows, columns), self.params.mask_ratio)
-        with statistics_not_kept(self.network):
+        with running_stats_frozen(self.network):
             logits = self.network(mask_patches(pixels, visible, self.network)).logits
         masked = pseudo.weight * self.task.loss(logits, pseudo.labels)
         return {**self.mixing_losses(batch, pseudo), "masked": masked}

@@ -25,7 +25,7 @@ from cotea_core.progress import Progress
 from cotea_core.schemas.report import VerdictWarning
 from cotea_core.schemas.splits import Split
 from cotea_core.tasks.base import TrainedJob
-from cotea_core.training.predict import evaluating, scan
+from cotea_core.training.predict import evaluating, predict_all
 
 # Below this prototype alignment, agreeing with the prototypes is worth less and less.
 _SOUND_ALIGNMENT = 0.4
@@ -80,8 +80,8 @@ def estimate_labels(job: TrainedJob, source_score: float, progress: Progress) ->
     source_rows = data.source_sample(SAMPLE_SIZE)
     target_rows = np.arange(min(len(data.target), SAMPLE_SIZE))
     with evaluating(place(network, job.device)):
-        source = scan(network.embed, data.source, source_span, source_rows).cpu()
-        target = scan(network.embed, data.target, target_span, target_rows).cpu()
+        source = predict_all(network.embed, data.source, source_span, source_rows).cpu()
+        target = predict_all(network.embed, data.target, target_span, target_rows).cpu()
     domains = DomainEmbeddings(source, data.source_labels[source_rows].cpu(), target, setup.classes)
     probabilities = torch.tensor(student.outputs[Split.TARGET_TRAIN][target_rows]).softmax(1)
     frozen = setup.architecture.trainable_blocks == 0

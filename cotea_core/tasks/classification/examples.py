@@ -74,7 +74,7 @@ class GradCamExamples(Examples):
 
     def _grad_cam(self, images: Sequence[ExampleImage], architecture: Architecture) -> "GradCam":
         frozen: nn.Module = nn.Identity()
-        if not architecture.cut_at_pixels:
+        if not architecture.trains_all_layers:
             frozen, _ = self.job.task.networks.split_backbone(architecture, pretrained=True)
         pixels = np.stack([image.pixels[architecture.input_size] for image in images])
         return GradCam(

@@ -16,7 +16,7 @@ from cotea_core.training.batches import MIN_CROP_SCALE, Inputs, Samples
 
 
 @dataclass(frozen=True)
-class WindowSamples(Samples):
+class CropSamples(Samples):
     rows: np.ndarray
     """This is a copy of `index` on the host."""
     ys: np.ndarray
@@ -34,7 +34,7 @@ class WindowSamples(Samples):
 
 
 @dataclass(frozen=True)
-class WindowInputs(Inputs):
+class CropInputs(Inputs):
     crop: int | None = None
     """A crop has this many cells a side. None takes whole images."""
 
@@ -42,7 +42,7 @@ class WindowInputs(Inputs):
         return values  # Too large for the device: each step reads only its crops.
 
     def draw(self, domain: Domain, index: np.ndarray, rng: np.random.Generator) -> Samples:
-        grid, at_pixels = self.architecture.grid, self.architecture.cut_at_pixels
+        grid, at_pixels = self.architecture.grid, self.architecture.trains_all_layers
         assert grid
         cells = np.minimum((grid.rows, grid.columns), self.crop or max(grid.rows, grid.columns))
         size, whole = cells * grid.cell, np.array(self.rows.shape[1:3])
@@ -69,11 +69,9 @@ class WindowInputs(Inputs):
             ys.append(down)
             xs.append(across)
         on_device = to_device(index, self.device)
-        return WindowSamples(
-            domain, on_device, torch.stack(crops), index, np.stack(ys), np.stack(xs)
-        )
+        return CropSamples(domain, on_device, torch.stack(crops), index, np.stack(ys), np.stack(xs))
 
-    def plain(self, index: np.ndarray | None = None) -> Iterator[Tensor]:
+    def unaugmented(self, index: np.ndarray | None = None) -> Iterator[Tensor]:
         for row in range(len(self)) if index is None else index:
             self.progress.poll()
             yield to_device(self.rows[[row]], self.device).float()

@@ -20,7 +20,7 @@ from cotea_core.schemas.presets import Preset, Recipe, TaskName
 from cotea_core.schemas.splits import Split
 from cotea_core.spec import JobSpec, Training
 from cotea_core.tasks.base import BundleLimits, Task
-from cotea_core.tasks.segmentation.crops import WindowInputs
+from cotea_core.tasks.segmentation.crops import CropInputs
 from cotea_core.tasks.segmentation.estimate import choose_segmenter, estimate_masks
 from cotea_core.tasks.segmentation.examples import MaskExamples
 from cotea_core.tasks.segmentation.network import SegmenterBuilder, fit_segmenter
@@ -31,20 +31,20 @@ from cotea_core.training.predict import recompute_batch_norm
 _NOMINAL_SHAPE = (512, 512)
 
 
-class Segmentation:
+class SegmentationTraining:
     name: TaskName = "segmentation"
     networks: NetworkBuilder = SegmenterBuilder()
 
     def __init__(self, iou_weight: float = 0) -> None:
         self.iou_weight = iou_weight
 
-    def for_recipe(self, recipe: Recipe) -> "Segmentation":
-        return Segmentation(recipe.overlap_weight)
+    def for_recipe(self, recipe: Recipe) -> "SegmentationTraining":
+        return SegmentationTraining(recipe.overlap_weight)
 
     def inputs(
         self, rows: np.ndarray, architecture: Architecture, recipe: Recipe, device: torch.device
     ) -> Inputs:
-        return WindowInputs(rows, architecture, device, recipe.flip, recipe.zoom, crop=recipe.crop)
+        return CropInputs(rows, architecture, device, recipe.flip, recipe.zoom, crop=recipe.crop)
 
     def ground_truth(self, data: PreparedData, split: Split) -> Sequence[np.ndarray]:
         return data.masks(split)
@@ -109,8 +109,8 @@ def _soft_iou_loss(log_probs: Tensor, log_true: Tensor, labels: Tensor, counted:
 
 TASK = Task(
     name="segmentation",
-    networks=Segmentation.networks,
-    training=Segmentation(),
+    networks=SegmentationTraining.networks,
+    training=SegmentationTraining(),
     planning=SegmentationPlanning(),
     bundle_limits=BundleLimits(MAX_MASK_CLASSES, has_grid=True, ignored_labels=(IGNORE,)),
     metric=MeanIoU,
