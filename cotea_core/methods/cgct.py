@@ -83,9 +83,8 @@ class _TwoHeads(Method):
         logits = torch.cat([source.logits, target.logits])
         node_logits, edge_logits = self.graph(_nodes(source.features, target.features))
         nodes = _labelled_loss(node_logits, _nodes(source_labels, target_labels))
-        edge_labels = target_labels.where(
-            target_labels != _UNKNOWN, self.pseudo_labels(target.logits)
-        )
+        known = target_labels != _UNKNOWN
+        edge_labels = target_labels.where(known, self.pseudo_labels(target.logits))
         edges = edge_loss(edge_logits, _nodes(source_labels, edge_labels))
         return {
             "labels": _labelled_loss(logits, torch.cat([source_labels, target_labels])),

@@ -78,16 +78,8 @@ def read_manifest(
         role = split.partition("_")[2] if split else "test"
         labelled = split is None or split.labelled
         complete = labelled and split is not None
-        reading = Reading(
-            area,
-            options,
-            ANNOTATION_FORMATS[task],
-            role,
-            labelled,
-            complete,
-            progress,
-            frozenset(classes),
-        )
+        annotations, names = ANNOTATION_FORMATS[task], frozenset(classes)
+        reading = Reading(area, options, annotations, role, labelled, complete, progress, names)
         records = []
         for count, row in enumerate(read_records(reading)):
             if count % _ROWS_PER_POLL == 0:
