@@ -64,13 +64,13 @@ class PreparedData:
 
     def labels(self, split: Split) -> np.ndarray:
         """Gives each image's index into `classes`, as int64."""
-        if split == Split.TARGET_TRAIN:
+        if not split.labelled:
             raise ValueError("The target's training images have no labels.")
         return load_labels(self._folder / split)
 
     def masks(self, split: Split) -> Sequence[np.ndarray]:
         """Gives uint8 masks of class indices or `IGNORE`, each at its image's upright size."""
-        if split == Split.TARGET_TRAIN:
+        if not split.labelled:
             raise ValueError("The target's training images have no masks.")
         return load_masks(self._folder / split)
 
