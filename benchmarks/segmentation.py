@@ -36,7 +36,7 @@ def miou(counts: np.ndarray) -> float:
 
 
 def scores(data: PreparedData, model: ModelFolder) -> str:
-    predicted, counts = TASKS["segmentation"].postprocessor.predicted, []
+    predicted, counts = TASKS["segmentation"].postprocessor.class_indices, []
     for split in (Split.SOURCE_TEST, Split.TARGET_TEST):
         rows = zip(data.masks(split), model.outputs(split), strict=True)
         pairs = ((mask, predicted(kept, mask.shape)) for mask, kept in rows)

@@ -192,7 +192,7 @@ class PrecisionCheck:
 
     def _class_indices(self, outputs: np.ndarray) -> np.ndarray:
         size = self._fp32.architecture.input_size
-        return np.stack([self._postprocessor.predicted(row, size) for row in outputs])
+        return np.stack([self._postprocessor.class_indices(row, size) for row in outputs])
 
     def _describe(self, runtime: Runtime, trials: Sequence[Trial]) -> Served:
         images = f"{self._rule.compared.format(self._count)}, going by the worse domain"

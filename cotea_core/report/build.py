@@ -138,7 +138,7 @@ def _count(job: TrainedJob, split: Split, progress: Progress) -> _TestSet:
     for row, truth in enumerate(truths):
         progress.advance(row / len(truths))
         predicted = {
-            name: task.postprocessor.predicted(model.outputs[split][row], truth.shape)
+            name: task.postprocessor.class_indices(model.outputs[split][row], truth.shape)
             for name, model in job.models.items()
         }
         for name, metric in test.metrics.items():

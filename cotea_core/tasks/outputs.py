@@ -68,7 +68,7 @@ class Postprocessor(CompiledTask, Protocol):
     def select_classes(self, stored: np.ndarray, columns: Sequence[int]) -> np.ndarray:
         """Gives a batch as a network would whose classes are these `columns` of this one's."""
 
-    def predicted(self, stored: np.ndarray, size: Size) -> np.ndarray:
+    def class_indices(self, stored: np.ndarray, size: Size) -> np.ndarray:
         """Gives one image's class, or the class of each of its pixels."""
 
     def prediction(self, output: ImageOutput, background: Background = None) -> AnyPrediction: ...

@@ -234,7 +234,10 @@ def test_segmentation_is_scored_at_the_masks_own_size(tmp_path):
         for mask, kept in zip(stage.prepared.data.masks(Split(split)), outputs, strict=True):
             truth += mask[2:].ravel().tolist()
             predicted += (
-                TASKS["segmentation"].postprocessor.predicted(kept, mask.shape)[2:].ravel().tolist()
+                TASKS["segmentation"]
+                .postprocessor.class_indices(kept, mask.shape)[2:]
+                .ravel()
+                .tolist()
             )
     assert report.metric == "miou"
     assert report.scores.student.expanded == pytest.approx(

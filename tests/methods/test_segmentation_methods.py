@@ -223,7 +223,7 @@ def test_a_mask_is_scaled_as_its_probabilities_would_be():
     logits = F.interpolate(torch.randn(1, 5, 4, 4) * 8, (24, 24), mode="bilinear")
     expected = F.interpolate(logits.softmax(1), (61, 90), mode="bilinear").argmax(1)[0]
     assert (
-        MASKS.predicted(MASKS.to_stored(logits.numpy())[0], (61, 90)) == expected.numpy()
+        MASKS.class_indices(MASKS.to_stored(logits.numpy())[0], (61, 90)) == expected.numpy()
     ).mean() > 0.99
 
 

@@ -41,7 +41,7 @@ class LabelPostprocessor:
     def select_classes(self, stored: np.ndarray, columns: Sequence[int]) -> np.ndarray:
         return stored[:, columns]
 
-    def predicted(self, stored: np.ndarray, size: Size) -> np.ndarray:
+    def class_indices(self, stored: np.ndarray, size: Size) -> np.ndarray:
         return np.asarray(stored.argmax())
 
     def prediction(self, output: ImageOutput, background: Background = None) -> Prediction:
@@ -60,4 +60,4 @@ class LabelPostprocessor:
         if ground_truth is not None:
             fields["truth"] = output.classes[int(ground_truth)]
         cells = {"confidence": round(fields["confidence"], 6)}
-        return Row(fields, cells, self.predicted(output.stored, output.size))
+        return Row(fields, cells, self.class_indices(output.stored, output.size))

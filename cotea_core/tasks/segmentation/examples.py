@@ -14,7 +14,9 @@ class MaskExamples(Examples):
     side, at_random, hardest = 320, {Split.SOURCE_TEST: 1, Split.TARGET_TEST: 2}, 2
 
     def prediction(self, image: ExampleImage, stored: np.ndarray) -> ExampleAnswer:
-        return self._painted(image, self.job.task.postprocessor.predicted(stored, stored.shape[:2]))
+        return self._painted(
+            image, self.job.task.postprocessor.class_indices(stored, stored.shape[:2])
+        )
 
     def ground_truth(self, image: ExampleImage, truth: np.ndarray) -> ExampleAnswer:
         return self._painted(image, truth)

@@ -79,7 +79,7 @@ class MaskPostprocessor:
         ordered = np.where(top_2[..., :1, None] < 0, pairs[..., ::-1], pairs)
         return ordered.reshape(stored.shape).astype(np.uint8)
 
-    def predicted(self, stored: np.ndarray, size: Size) -> np.ndarray:
+    def class_indices(self, stored: np.ndarray, size: Size) -> np.ndarray:
         """Resizes each class's probabilities and not the mask, for smooth outlines."""
         first, second, first_probability, second_probability = np.moveaxis(stored, 2, 0).copy()
         if first.shape == size:
@@ -95,7 +95,7 @@ class MaskPostprocessor:
         return mask
 
     def prediction(self, output: ImageOutput, background: Background = None) -> MaskPrediction:
-        mask = coloured(indices := self.predicted(output.stored, output.size))
+        mask = coloured(indices := self.class_indices(output.stored, output.size))
         return MaskPrediction(
             mask=png_text(mask),
             width=mask.width,
@@ -108,7 +108,7 @@ class MaskPostprocessor:
         return ["mask", "width", "height", *(f"share of {name}" for name in classes)]
 
     def row(self, output: ImageOutput, ground_truth: np.ndarray | None, add_mask: AddMask) -> Row:
-        mask = coloured(indices := self.predicted(output.stored, output.size))
+        mask = coloured(indices := self.class_indices(output.stored, output.size))
         file, shares = add_mask(png_bytes(mask)), _shares(mask, output.classes)
         fields = {"mask": file, "width": mask.width, "height": mask.height, "shares": shares}
         cells = {f"share of {name}": round(share, 6) for name, share in shares.items()}
