@@ -36,7 +36,7 @@ def test_faults_of_networks_teachers_and_data_come_in_one_answer(http, data_root
     response = http.post("/jobs/validate", json=job)
     assert (response.status_code, response.json()["ok"]) == (200, False)
     assert [problem["field"] for problem in response.json()["problems"]] == [
-        *("backbone", "student_backbone", "teachers.source", "teachers.target"),
+        *("backbone", "student_backbone", "uda_method", "teachers.source", "teachers.target"),
         *("target.test", "target.train"),
     ]
     assert str(data_root) not in response.text
