@@ -22,7 +22,7 @@ _LEAST_SKILL = 0.25
 _LEAST_CLASS_SCORE = 50
 _LEAST_IMAGES = 10
 _SOURCE_DROP = 2
-_TARGET_FIRST: tuple[Domain, ...] = ("target", "source")
+_TARGET_FIRST = (Domain.TARGET, Domain.SOURCE)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def reach_verdict(
     warnings = [*_measured_warnings(tested, source_change), *estimate.warnings]
     codes: set[str] = {warning.code for warning in warnings}
     score: float | None = estimate.score
-    if (source := tested.get("source")) and source.headline.score < GOOD_SCORE:
+    if (source := tested.get(Domain.SOURCE)) and source.headline.score < GOOD_SCORE:
         # The estimate asks only whether the target looks like the source, whose classes this
         # model cannot tell apart well either.
         score = min(estimate.score, source.score)
@@ -61,7 +61,7 @@ def reach_verdict(
         sentences.append(f"That is {source_change:+z.1f} against the source teacher.")
     if score is not None:
         sentences.append(f"Without labels, the target is estimated at about {score:.0f}.")
-    elif "target" not in tested:
+    elif Domain.TARGET not in tested:
         sentences.append("No estimate for the target can be trusted.")
     return Verdict(
         decision=decision,
@@ -78,12 +78,12 @@ def _decide(
 ) -> tuple[Decision, str]:
     for domain, found in tested.items():
         score = found.headline.score
-        if domain == "source" and "target" in tested:
+        if domain == Domain.SOURCE and Domain.TARGET in tested:
             # The target has passed, so bad luck on a few source images is not enough to reject.
             score = found.headline.high or score
         if _skill(found, score) < _LEAST_SKILL:
             return "reject", f"the model does little better than guessing on the {domain}"
-    if "target" not in tested:
+    if Domain.TARGET not in tested:
         if "collapsed" in codes:
             return "reject", "the model gives nearly all of the target one class"
         if not (estimate.corroborated and tested and codes <= {"class_mix_shifted"}):
@@ -93,7 +93,7 @@ def _decide(
             return "check", f"the {domain}'s test set {shortfall}"
     if "collapsed" in codes:
         return "check", "the scores are good, but nearly all of the target gets one class"
-    if "target" in tested:
+    if Domain.TARGET in tested:
         return "ship", "the model measures well on both domains"
     return "ship", "the model measures well on the source, and the target looks the same"
 

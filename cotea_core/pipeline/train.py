@@ -136,7 +136,8 @@ def _as_teacher(stage: Stage, setup: Setup, model: ModelFolder) -> Teacher:
         )
     source = setup.data.source.table(model.outputs(Split.SOURCE_TRAIN))
     target = setup.data.target.table(model.outputs(Split.TARGET_TRAIN))
-    return cached_teacher({"source": source, "target": target}, setup.task, setup.classes)
+    tables = {Domain.SOURCE: source, Domain.TARGET: target}
+    return cached_teacher(tables, setup.task, setup.classes)
 
 
 def _copy_what_fits(teacher: ModelFolder, method: Student) -> None:

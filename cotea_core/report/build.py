@@ -35,7 +35,7 @@ from cotea_core.schemas.report import (
     TrainingLog,
     Verdict,
 )
-from cotea_core.schemas.splits import TEST_SPLITS, Split
+from cotea_core.schemas.splits import TEST_SPLITS, Domain, Split
 from cotea_core.spec import JobSpec
 from cotea_core.tasks.base import TrainedJob, TrainedModel
 from cotea_core.training.trainer import Curve
@@ -165,9 +165,9 @@ def _stats_on_target(job: TrainedJob, progress: Progress) -> PredictionStats:
 def _verdict(job: TrainedJob, measured: Measured, progress: Progress) -> Verdict:
     student = {domain: models["student"] for domain, models in measured.items()}
     source_score, source_change = 0.0, None
-    if "source" in measured:
-        source_score = student["source"].score
-        source_change = source_score - measured["source"]["source_teacher"].score
+    if Domain.SOURCE in measured:
+        source_score = student[Domain.SOURCE].score
+        source_change = source_score - measured[Domain.SOURCE]["source_teacher"].score
     estimate = job.task.estimate(job, source_score, progress)
     return reach_verdict(estimate, student, job.data.summary, source_change, job.choice)
 

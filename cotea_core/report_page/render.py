@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -15,10 +15,9 @@ from cotea_core.schemas.report import (
     Interval,
     LossCurves,
     Report,
-    ScoredDomain,
     distinct_models,
 )
-from cotea_core.schemas.splits import Split
+from cotea_core.schemas.splits import Domain, Split
 
 _TICK = 5
 
@@ -30,7 +29,7 @@ SECURITY_POLICY = (
 _ROLE_NAMES = {"train": "training", "test": "test"}
 _NAMES = {
     **{model: model.replace("_", " ").capitalize() for model in MODELS},
-    **{domain: domain.capitalize() for domain in get_args(ScoredDomain)},
+    **{domain: domain.capitalize() for domain in (*Domain, "expanded")},
     **{split: f"{split.domain.capitalize()}, {_ROLE_NAMES[split.role]}" for split in Split},
 }
 

@@ -15,8 +15,11 @@ LISTED_CLASSES = 150
 MetricName = Literal["accuracy", "miou"]
 ModelName = Literal["source_teacher", "target_teacher", "student"]
 MODELS: tuple[ModelName, ...] = get_args(ModelName)
-TEACHERS: dict[Domain, ModelName] = {"source": "source_teacher", "target": "target_teacher"}
-ScoredDomain = Literal[Domain, "expanded"]
+TEACHERS: dict[Domain, ModelName] = {
+    Domain.SOURCE: "source_teacher",
+    Domain.TARGET: "target_teacher",
+}
+ScoredDomain = Domain | Literal["expanded"]
 Decision = Literal["ship", "check", "reject"]
 
 

@@ -1,19 +1,28 @@
 """The domains, and the sets of images that a job gives for each."""
 
 from enum import StrEnum
-from typing import Literal, Self, get_args
+from typing import Literal, Self
 
-Domain = Literal["source", "target"]
-DOMAINS: tuple[Domain, ...] = get_args(Domain)
+
+class Domain(StrEnum):
+    """Where images come from. As text it is its name, which is also its field in a job."""
+
+    SOURCE = "source"
+    TARGET = "target"
+
+    @property
+    def number(self) -> int:
+        """Its place among the domains, which seeds the order of its batches."""
+        return list(Domain).index(self)
 
 
 class Split(StrEnum):
     """One set of a domain's images. As text it is its name, such as `source_train`."""
 
-    SOURCE_TRAIN = "source", "train", True
-    SOURCE_TEST = "source", "test", True
-    TARGET_TRAIN = "target", "train", False
-    TARGET_TEST = "target", "test", True
+    SOURCE_TRAIN = Domain.SOURCE, "train", True
+    SOURCE_TEST = Domain.SOURCE, "test", True
+    TARGET_TRAIN = Domain.TARGET, "train", False
+    TARGET_TEST = Domain.TARGET, "test", True
 
     domain: Domain
     role: Literal["train", "test"]

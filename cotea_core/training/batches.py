@@ -14,7 +14,7 @@ from torch import Tensor
 from cotea_core.networks.device import inference_chunk, to_device
 from cotea_core.progress import UNWATCHED, Progress
 from cotea_core.schemas.bundle import Architecture
-from cotea_core.schemas.splits import DOMAINS, Domain
+from cotea_core.schemas.splits import Domain
 
 _FEATURE_CHUNK = 4096
 _MIN_PER_CLASS = 10
@@ -150,12 +150,12 @@ class Sampler:
                 for number in range(passes[0], passes[-1] + 1)
             ]
         )
-        rng = np.random.default_rng([self._seed, DOMAINS.index(domain), 1, step])
+        rng = np.random.default_rng([self._seed, domain.number, 1, step])
         return inputs.draw(domain, index, rng)
 
     def _order(self, domain: Domain, number: int, size: int) -> np.ndarray:
         if domain not in self._orders or self._orders[domain][0] != number:
-            rng = np.random.default_rng([self._seed, DOMAINS.index(domain), 0, number])
+            rng = np.random.default_rng([self._seed, domain.number, 0, number])
             self._orders[domain] = number, rng.permutation(size)
         return self._orders[domain][1]
 
@@ -169,11 +169,11 @@ class Batch:
 
     @cached_property
     def source(self) -> Samples:
-        return self._sampler.draw("source", self._step)
+        return self._sampler.draw(Domain.SOURCE, self._step)
 
     @cached_property
     def target(self) -> Samples:
-        return self._sampler.draw("target", self._step)
+        return self._sampler.draw(Domain.TARGET, self._step)
 
     @cached_property
     def source_labels(self) -> Tensor:

@@ -14,6 +14,7 @@ from cotea_core.errors import CoteaError
 from cotea_core.methods.source_only import SourceOnly
 from cotea_core.progress import Monitor, Progress, Stopped
 from cotea_core.schemas.presets import PRESETS
+from cotea_core.schemas.splits import Domain
 from cotea_core.training.batches import Inputs, Sampler
 from cotea_core.training.optimiser import Optimiser, decay
 from cotea_core.training.predict import predict_all
@@ -24,11 +25,11 @@ from tests.methods.toys import SIDE, toy_setup, toy_trainer
 def test_every_pass_draws_each_image_once_in_full_batches(images, batch_size, seed):
     data = toy_setup(source=[0] * images).data
     sampler = Sampler(data, batch_size, seed)
-    batches = [sampler.draw("source", step).index for step in range(images)]
+    batches = [sampler.draw(Domain.SOURCE, step).index for step in range(images)]
     assert {len(index) for index in batches} == {batch_size}
     for one_pass in torch.cat(batches).view(-1, images):
         assert sorted(one_pass.tolist()) == list(range(images))
-    resumed = Sampler(data, batch_size, seed).draw("source", images - 1)
+    resumed = Sampler(data, batch_size, seed).draw(Domain.SOURCE, images - 1)
     assert torch.equal(resumed.index, batches[-1])
 
 

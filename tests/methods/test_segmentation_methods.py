@@ -17,6 +17,7 @@ from cotea_core.progress import Progress, Stopped
 from cotea_core.schemas.catalog import STUDENT_METHODS, UDA_METHODS
 from cotea_core.schemas.labels import IGNORE
 from cotea_core.schemas.presets import PRESETS
+from cotea_core.schemas.splits import Domain
 from cotea_core.stages import StageContext
 from cotea_core.tasks import TASKS
 from cotea_core.tasks.segmentation.decoders import Aspp, pack_cells, unpack_cells
@@ -127,7 +128,7 @@ def test_cells_carry_their_own_pixels():
 )
 def test_windows_of_masks_of_any_size_match_the_inputs(cut, changes):
     setup, _ = dense_setup(cut, **changes)
-    samples = setup.data.source.draw("source", np.arange(16) % 4, np.random.default_rng(0))
+    samples = setup.data.source.draw(Domain.SOURCE, np.arange(16) % 4, np.random.default_rng(0))
     pixels = unpack_cells(samples.inputs, 8)[1] if cut == "features" else samples.inputs
     masks = [
         mask.repeat(row + 1, 0).repeat(3, 1) for row, mask in enumerate(setup.data.source_labels)
