@@ -212,7 +212,8 @@ def test_the_data_layer_needs_neither_torch_nor_the_heic_plugin():
     script = (
         "import sys; sys.modules.update(torch=None, pillow_heif=None)\n"
         "import cotea_core.data.files.archives, cotea_core.data.dataset.prepared\n"
-        "print(cotea_core.data.images.load_image(sys.stdin.buffer.read(), (4, 4)).pixels.shape)"
+        "print(cotea_core.data.images.load.load_image(sys.stdin.buffer.read(), (4, 4))"
+        ".pixels.shape)"
     )
     output = subprocess.check_output([sys.executable, "-c", script], input=encode(UPRIGHT))
     assert output.strip() == b"(4, 4, 3)"

@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -40,6 +41,7 @@ END;
 COMMIT;
 """
 _FILE = "trunk.sqlite"
+_NPY_PREFIX_BYTES = 10
 _LOCK_TIMEOUT_SECONDS = 300
 # Saving each batch's uses at once would make a job that only reads wait for the disk.
 _MAX_UNSAVED_USES = 4096
@@ -98,14 +100,14 @@ class FeatureCache:
             self._database.executescript("PRAGMA incremental_vacuum")
 
     def get(self, keys: Iterable[bytes]) -> dict[bytes, np.ndarray]:
-        """Gives the arrays that are there, and marks them as used."""
+        """Gives the arrays that are there, read-only, and marks them as used."""
         query = "SELECT npy FROM entries JOIN arrays USING (id) WHERE key = ?"
         with _explaining_failures():
             found = {key: npy for key in keys for (npy,) in self._database.execute(query, (key,))}
         self._unsaved_uses |= dict.fromkeys(found, time.time_ns())
         if len(self._unsaved_uses) > _MAX_UNSAVED_USES:
             self.put({})
-        return {key: np.load(io.BytesIO(npy)) for key, npy in found.items()}
+        return {key: _from_npy(npy) for key, npy in found.items()}
 
     def holds(self, keys: Iterable[bytes]) -> bool:
         """Whether every one of the keys is there."""
@@ -168,6 +170,20 @@ class CacheLookup(Generic[Item]):
         if self._cache and new:
             self._cache.put({self._keys[item]: row for item, row in new.items()})
         return self.hits | new
+
+
+def _from_npy(npy: bytes) -> np.ndarray:
+    """Reads what `np.save` wrote. `np.load` would spend most of its time parsing headers."""
+    start = npy.index(b"\n", _NPY_PREFIX_BYTES) + 1
+    shape, is_fortran, dtype = _npy_layout(npy[:start])
+    return np.frombuffer(npy, dtype, offset=start).reshape(shape, order="F" if is_fortran else "C")
+
+
+@lru_cache
+def _npy_layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    stream = io.BytesIO(header)
+    np.lib.format.read_magic(stream)
+    return np.lib.format.read_array_header_1_0(stream)
 
 
 @contextmanager
