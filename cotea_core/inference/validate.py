@@ -84,7 +84,7 @@ def _check_description(info: BundleInfo) -> None:
     sides = (architecture.image_size, *architecture.input_size)
     if not all(0 < side <= _LONGEST_SIDE for side in sides):
         raise invalid_bundle("Its image size is out of range.")
-    if limits.has_grid != bool(architecture.grid):
+    if not limits.accepts(architecture):
         raise invalid_bundle("Its network is for another task.")
     if not 2 <= len(set(classes)) == len(classes) <= limits.max_classes:
         raise invalid_bundle("Its classes are too few, too many or repeated.")
@@ -108,10 +108,10 @@ def _check_weights(folder: Path, layers: Layers) -> None:
 
 
 def _check_scales(folder: Path, layers: Layers) -> None:
-    halves = {"trunk": layers.trunk, "top": layers.top.body}
+    parts = {"trunk": layers.trunk, "top": layers.top.body}
     for key, scale in load_file(folder / SCALES_FILE).items():
-        half, _, name = key.partition(":")
-        channels = halves[half].get_submodule(name).get_parameter("weight").shape[1]
+        part, _, name = key.partition(":")
+        channels = parts[part].get_submodule(name).get_parameter("weight").shape[1]
         if scale.shape != (3, channels) or not (scale.isfinite().all() and (scale[0] > 0).all()):
             raise ValueError(f"{key} has another shape, or is out of range.")
 

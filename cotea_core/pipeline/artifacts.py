@@ -100,7 +100,7 @@ class ModelFolder:
         save_weights(state, self.path / "top.safetensors")
 
     def untrained_view(self) -> UntrainedView | None:
-        """Only a teacher that is yet to be weighed against the source teacher leaves one."""
+        """Loads the target's pretrained features, which only `auto`'s teacher stores."""
         file = self.path / "untrained.safetensors"
         if not file.exists():
             return None

@@ -17,7 +17,7 @@ from cotea_core.pipeline.train import choose_teacher, chosen_models, load_networ
 from cotea_core.progress import Progress
 from cotea_core.report.build import build_report
 from cotea_core.runtime.compiled_model import CompiledModel
-from cotea_core.schemas.bundle import FINGERPRINTS_FILE, read_bundle_info
+from cotea_core.schemas.bundle import FINGERPRINTS_FILE, Served, read_bundle_info
 from cotea_core.schemas.splits import TEST_SPLITS, Split
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE
 from cotea_core.tasks.base import TrainedJob, TrainedModel
@@ -32,6 +32,8 @@ def export(stage: Stage) -> None:
             fp32 = compile_in_fp32(layers, stage.prepared.task, architecture, stage.device)
             model, served, scales = choose_precision(fp32, images, checking)
             outputs, changed = _test_outputs(model, images, ModelFolder(Path(scratch)), testing)
+            if model.runtime.precision != served.precision:
+                served = Served(summary=f"Served in fp32: {served.precision} stopped compiling.")
         report = build_report(trained_job(stage), reporting, outputs)
     if changed:
         summary = (

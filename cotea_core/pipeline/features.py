@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -78,8 +77,8 @@ class FrozenLayersEncoder:
     ) -> None:
         self._networks = networks
         self._architecture, self._runtime, self._cache = architecture, runtime, cache
-        cut = f"{architecture.input_name}-top{architecture.trainable_blocks}"
-        self.name = f"{architecture.backbone}-{cut}-v{_FEATURES_VERSION}-{_label(runtime)}"
+        layers = f"{architecture.input_name}-top{architecture.trainable_blocks}"
+        self.name = f"{architecture.backbone}-{layers}-v{_FEATURES_VERSION}-{_label(runtime)}"
         self.scales: Scales = {}
         if runtime.precision == "int8":
             stored = self._stored_scales()
@@ -194,7 +193,7 @@ def _int8_suits(
     cache: FeatureCache | None,
 ) -> bool:
     """Whether the int8 layers compile, and keep the differences among each domain's images."""
-    ranges, entries = dataset.value_ranges, chain.from_iterable(dataset.entries.values())
+    ranges, entries = dataset.value_ranges, dataset.readable(*dataset.entries)
     try:
         for sample in filter(None, (dataset.sample(it, _SAMPLE_IMAGES) for it in TRAINING_SPLITS)):
             rows, expected = (

@@ -145,8 +145,10 @@ class PrecisionCheck:
         in_fp32, (first, second, third) = self._fp32_outputs, progress.split(1, 1, 8)
         model, threshold = replace(self._fp32, runtime=runtime, scales=self._scales(runtime)), 0.0
         if self._rule.calibration_images:
-            rounded = self._outputs(model, self._for_margin, first)
-            threshold = safe_margin(rounded, self._outputs(self._fp32, self._for_margin, second))
+            approximate = self._outputs(model, self._for_margin, first)
+            threshold = safe_margin(
+                approximate, self._outputs(self._fp32, self._for_margin, second)
+            )
         outputs = self._outputs(model, self._sample, third)
         # The sample's fp32 outputs are at hand, so the model gets its fallback only afterwards.
         fallbacks = replace_low_margins(outputs, threshold, in_fp32.__getitem__)

@@ -76,7 +76,7 @@ def target_teacher(stage: Stage) -> None:
 def load_network(stage: Stage, role: Role, folder: ModelFolder) -> nn.Module:
     """Rebuilds a trained network. Only a teacher's method knows the shape of its own."""
     setup, notes = stage.setup(role, pretrained=False), folder.notes
-    if role == "teachers" and notes.method in UDA_METHODS:
+    if role != "student" and notes.method in UDA_METHODS:
         method, params = look_up(UDA_METHODS[notes.method].for_task(stage.spec.task), notes.params)
         network: nn.Module = method(setup, params).network
     else:

@@ -53,7 +53,7 @@ class Architecture(BaseModel, frozen=True):
     image_size: int
     """This is the longer side of `input_size`."""
     trainable_blocks: TrainableBlocks
-    """With 0 the whole backbone is frozen, and with "all" none of it is."""
+    """This many of the backbone's top blocks are trained: 0 freezes it, and "all" trains it."""
     width: int
     """The backbone gives this many features."""
     neck: NeckName

@@ -38,7 +38,7 @@ class Recipe(BaseModel, frozen=True):
 class Preset(BaseModel, frozen=True):
     backbone: str
     image_size: int = 224
-    """In segmentation, this is the most that the longer side may be."""
+    """Images are resized to this side. In segmentation it caps the longer side."""
     trainable_blocks: TrainableBlocks
     neck: NeckName
     recipe: Recipe

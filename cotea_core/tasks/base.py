@@ -51,7 +51,7 @@ class BundleLimits(NamedTuple):
     """What a valid bundle of the task may describe."""
 
     max_classes: int
-    has_grid: bool
+    accepts: Callable[[Architecture], bool]
     ignored_labels: tuple[int, ...] = ()
 
 

@@ -34,7 +34,7 @@ class PrecisionRule(NamedTuple):
     images: int
     """A trial takes at most this many images of each domain."""
     least_images: int
-    """With fewer in both domains together, a trial means nothing."""
+    """A trial needs at least this many images, of both domains together."""
     calibration_images: int
     """This many of each domain calibrate int8, and as many set the margin. 0 rules out both."""
     compared: str

@@ -86,7 +86,7 @@ def test_on_a_gpu_no_plain_operation_goes_to_triton():
     """Triton needs a C compiler. Segmentation, daan and pda reach it through `bmm`'s gradient."""
     program = """
 import torch
-from cotea_core.hardware import best_device
+from cotea_core.networks.device import best_device
 
 torch.cuda.is_available, torch.ones = lambda: True, lambda *_, **__: torch.zeros(1)
 assert best_device().type == "cuda"

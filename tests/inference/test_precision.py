@@ -222,6 +222,19 @@ def test_int8_that_no_longer_compiles_is_dropped_though_cached(trained, tmp_path
 
 
 @needs_int8
+def test_a_skipped_image_does_not_make_a_cached_job_compile_again(trained, tmp_path, monkeypatch):
+    data = shutil.copytree(trained.data, tmp_path / "data")
+    (data / "optdigits/train/bad.png").write_bytes(b"no image")
+    monkeypatch.setattr("cotea_core.pipeline.features._MOST_ERROR", 100)
+    spec = compiled_job().model_copy(update={"skip_unreadable": True})
+    context = context_for(data, cache_folder=data / "cache")
+    run_stages(spec, tmp_path / "first", context, "prepare")
+    monkeypatch.setattr("cotea_core.runtime.engine.Engine.__call__", None)
+    folder = run_stages(spec, tmp_path / "second", context, "prepare")["prepare"]
+    assert "int8" in json.loads((folder / "plan.json").read_bytes())["encoders"]["student"]
+
+
+@needs_int8
 def test_int8_that_blurs_is_dropped_after_a_few_images(trained, tmp_path, monkeypatch, encoded):
     monkeypatch.setattr("cotea_core.pipeline.features._MOST_ERROR", 0)
     folder = run_stages(compiled_job(), tmp_path, context_for(trained.data), "prepare")["prepare"]

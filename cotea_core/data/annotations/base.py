@@ -1,6 +1,7 @@
 """An image's label or mask, and the steps by which a job's are read."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -107,6 +108,14 @@ class AnnotationReader(ABC):
     @abstractmethod
     def save(self, stem: Path, ground_truth: Iterable[np.ndarray]) -> None:
         """Stores a split's labels or masks in files whose paths start with `stem`."""
+
+    def scarce_classes(self, sizes: Counter[str]) -> dict[str, str]:
+        """Describes each class that is too small to learn. A count of pixels cannot show that."""
+        return {}
+
+    def imbalance_warnings(self, sizes: Counter[str]) -> Iterable[str]:
+        """Warns of unequal classes, unless the task's metric already weighs them alike."""
+        return ()
 
     @staticmethod
     @abstractmethod

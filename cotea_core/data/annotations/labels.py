@@ -1,5 +1,6 @@
 """Classification: one label for each image."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
@@ -26,6 +27,8 @@ from cotea_core.data.manifests.walk import role_of
 from cotea_core.errors import Problem
 from cotea_core.schemas.labels import Coding, number_of
 
+_FEW_IMAGES = 5
+_STRONG_IMBALANCE = 10
 _OTHER_TASK = 'To learn from masks, set "task": "segmentation".'
 _LABEL = (
     "1. Open labels.csv. For each image, write {} in the `label` column. "
@@ -83,6 +86,23 @@ class LabelReader(AnnotationReader):
 
     def save(self, stem: Path, ground_truth: Iterable[np.ndarray]) -> None:
         np.save(f"{stem}.labels.npy", np.fromiter(ground_truth, np.int64))
+
+    def scarce_classes(self, sizes: Counter[str]) -> dict[str, str]:
+        largest = max(sizes.values(), default=0)
+        return {
+            name: f"{name!r} ({size} {'image' if size == 1 else 'images'})"
+            for name, size in sizes.items()
+            if size == 1 or (size < _FEW_IMAGES and 2 * size <= largest)
+        }
+
+    def imbalance_warnings(self, sizes: Counter[str]) -> Iterator[str]:
+        if sizes and max(sizes.values()) >= _STRONG_IMBALANCE * min(sizes.values()):
+            (common, largest), *_, (rare, smallest) = sizes.most_common()
+            yield (
+                f"source.train: The classes are imbalanced: {common!r} has {largest:,} images and "
+                f"{rare!r} has {smallest:,}. Accuracy can be high while a rare class is always "
+                "wrong, so check each class's score."
+            )
 
     @staticmethod
     def how_to_annotate(classes: Sequence[str], coding: Coding | None) -> tuple[str, Codes]:

@@ -62,7 +62,7 @@ class DatasetIndex:
             for batch in batched(sorted(entry for entry, _ in files), _FINGERPRINT_BATCH):
                 self._appearances |= read_appearances(images, split, batch, cache)
                 images.advance(_FINGERPRINT_SHARE * len(batch))
-        entries = {split: self._annotate(split, files) for split, files in hashed.items()}
+        entries = {split: self._annotate(split, hashed.pop(split)) for split in list(hashed)}
         if self._spec.source.test is None and Split.SOURCE_TRAIN in entries:
             source = entries[Split.SOURCE_TRAIN]
             groups = group_copies(self.fingerprints(source), images.progress)
@@ -75,10 +75,18 @@ class DatasetIndex:
         """Whether a fault that will fail the job has been found already."""
         return bool(self.problems or (self.images.unreadable and not self._spec.skip_unreadable))
 
+    def readable(self, *splits: Split) -> Iterator[Entry]:
+        """Yields the splits' entries whose files have been decoded before, if only in small."""
+        for entry in (entry for split in splits for entry in self.entries[split]):
+            self.images.progress.poll()
+            if entry.digest in self._appearances:
+                yield entry
+
     def sample(self, split: Split, count: int) -> list[bytes]:
         """The contents of the split's first readable files, which are a fair sample of it."""
-        readable = (entry for entry in self.entries[split] if entry.digest in self._appearances)
-        return list(filter(None, self.images.map(bytes, split, islice(readable, count))))
+        return list(
+            filter(None, self.images.map(bytes, split, islice(self.readable(split), count)))
+        )
 
     def fingerprints(self, entries: Iterable[Entry]) -> np.ndarray:
         return fingerprints_of(

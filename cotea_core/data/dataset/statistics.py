@@ -11,12 +11,10 @@ from cotea_core.data.annotations.base import AnnotationReader, Entry
 from cotea_core.data.dataset.near_copies import find_copies
 from cotea_core.data.files.problems import quoted
 from cotea_core.progress import Progress
-from cotea_core.schemas.data_summary import DataSummary, Duplicates, SplitSummary, Unit, ValueRanges
+from cotea_core.schemas.data_summary import DataSummary, Duplicates, SplitSummary, ValueRanges
 from cotea_core.schemas.splits import TEST_SPLITS, TRAINING_SPLITS, Split
 
 _EXAMPLES = 5
-_FEW_IMAGES = 5
-_STRONG_IMBALANCE = 10
 
 
 def describe(
@@ -29,7 +27,7 @@ def describe(
     duplicates: list[Duplicates],
     warnings: Sequence[str],
 ) -> DataSummary:
-    classes, unit = annotations.classes, annotations.unit
+    classes = annotations.classes
     splits = {
         split: _describe_split(each, classes if split.labelled else None, skipped.get(split, 0))
         for split, each in entries.items()
@@ -38,14 +36,14 @@ def describe(
         classes=classes,
         coding=annotations.coding,
         value_ranges=value_ranges,
-        unit=unit,
+        unit=annotations.unit,
         splits=splits,
         source_test_held_out=held_out,
         duplicates=duplicates,
         warnings=[
             *warnings,
             *_duplicate_warnings(entries, splits, duplicates),
-            *_class_warnings(splits, unit, held_out),
+            *_class_warnings(splits, annotations, held_out),
         ],
     )
 
@@ -101,7 +99,7 @@ def _duplicate_warnings(
 
 
 def _class_warnings(
-    splits: Mapping[Split, SplitSummary], unit: Unit, held_out: bool
+    splits: Mapping[Split, SplitSummary], annotations: AnnotationReader, held_out: bool
 ) -> Iterator[str]:
     trained, scored = (
         Counter(splits[split].per_class if split in splits else None)
@@ -110,12 +108,7 @@ def _class_warnings(
     if empty := [name for name, count in trained.items() if not count]:
         yield f"source.train: Classes without examples cannot be learnt: {quoted(empty)}."
     sizes = trained + scored if held_out else +trained
-    largest = max(sizes.values(), default=0)
-    few = {
-        name: f"{name!r} ({size} {'image' if size == 1 else 'images'})"
-        for name, size in sizes.items()
-        if unit == "images" and (size == 1 or (size < _FEW_IMAGES and 2 * size <= largest))
-    }
+    few = annotations.scarce_classes(sizes)
     if few:
         yield (
             "source.train: These classes have too few images to be learnt and scored reliably: "
@@ -126,11 +119,4 @@ def _class_warnings(
             "source.train: No held-out image shows these classes, so the source's scores say "
             f"nothing of them: {quoted(unscored)}. Add other images of them, or give `source.test`."
         )
-    # Most of a mask is background as a rule, and its score is already a mean over the classes.
-    if unit == "images" and sizes and largest >= _STRONG_IMBALANCE * min(sizes.values()):
-        (common, _), *_, (rare, smallest) = sizes.most_common()
-        yield (
-            f"source.train: The classes are imbalanced: {common!r} has {largest:,} images and "
-            f"{rare!r} has {smallest:,}. Accuracy can be high while a rare class is always wrong, "
-            "so check each class's score."
-        )
+    yield from annotations.imbalance_warnings(sizes)

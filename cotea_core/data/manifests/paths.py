@@ -40,7 +40,7 @@ class ListedPaths:
 
     def resolve(self, listed: Iterable[Record | Problem]) -> Iterator[Record | Problem]:
         """The rows, with names in the area for their paths."""
-        rows = deque(self._ticking(islice(listed, limits.MAX_MANIFEST_ROWS + 1)))
+        rows = deque(self._polling(islice(listed, limits.MAX_MANIFEST_ROWS + 1)))
         base, remote_seen = self._choose_base(rows), False
         while rows:
             if isinstance(row := rows.popleft(), Problem):
@@ -77,7 +77,7 @@ class ListedPaths:
     def any_on_disk(self, paths: Iterable[str]) -> bool:
         """Whether any path exists at the first base. A bucket is not asked, to save requests."""
         base = self.bases[0]
-        local = (path for path in self._ticking(paths) if not path.startswith("s3://"))
+        local = (path for path in self._polling(paths) if not path.startswith("s3://"))
         return not base.startswith("s3://") and any(self.find(path, base) for path in local)
 
     def _choose_base(self, rows: Iterable[Record | Problem]) -> str:
@@ -111,7 +111,7 @@ class ListedPaths:
         )
         return base
 
-    def _ticking(self, items: Iterable[Item]) -> Iterator[Item]:
+    def _polling(self, items: Iterable[Item]) -> Iterator[Item]:
         for count, item in enumerate(items):
             if count % _ROWS_PER_POLL == 0:
                 self._reading.progress.poll()

@@ -104,7 +104,7 @@ TASK = Task(
     networks=ClassificationTraining.networks,
     training=ClassificationTraining(),
     planning=ClassificationPlanning(),
-    bundle_limits=BundleLimits(MAX_CLASSES, has_grid=False),
+    bundle_limits=BundleLimits(MAX_CLASSES, accepts=lambda network: not network.grid),
     metric=Accuracy,
     postprocessor=LabelPostprocessor(),
     crop_margin=256 / 224,  # The paper resizes to 256 pixels and crops 224.

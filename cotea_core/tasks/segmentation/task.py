@@ -112,7 +112,9 @@ TASK = Task(
     networks=SegmentationTraining.networks,
     training=SegmentationTraining(),
     planning=SegmentationPlanning(),
-    bundle_limits=BundleLimits(MAX_MASK_CLASSES, has_grid=True, ignored_labels=(IGNORE,)),
+    bundle_limits=BundleLimits(
+        MAX_MASK_CLASSES, accepts=lambda network: bool(network.grid), ignored_labels=(IGNORE,)
+    ),
     metric=MeanIoU,
     postprocessor=MaskPostprocessor(),
     crop_margin=1,
