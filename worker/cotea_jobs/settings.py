@@ -1,6 +1,8 @@
 """What an operator can set. Each field is also read from `COTEA_<NAME>`."""
 
 import re
+import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,6 +14,7 @@ from cotea_core.schemas.limits import MAX_ARCHIVE_BYTES
 HOME_FOLDERS = ("artifacts", "cache", "copies", "scratch", "tmp")
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 _S3_PLACE = re.compile(r"s3://[A-Za-z0-9][\w.-]*(/(?!\.\.?(/|$))[^/*?\x00-\x1f]+)*/?")
+_DATABASE = "cotea.db"
 
 
 class Settings(BaseSettings):
@@ -80,6 +83,19 @@ class Settings(BaseSettings):
     def as_environment(self) -> dict[str, str]:
         """The variables from which another process reads the same settings."""
         return {f"COTEA_{name.upper()}": _text(value) for name, value in self if value is not None}
+
+
+def make_private_home(home: Path) -> Path:
+    """Creates the home. If it exists and is open to others, its contents are made private."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if home.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH):
+        for name in HOME_FOLDERS:
+            (home / name).mkdir(mode=0o700, exist_ok=True)
+        (home / _DATABASE).touch(mode=0o600)  # SQLite gives its other files the same mode.
+        for path in (*(home / name for name in HOME_FOLDERS), *home.glob(f"{_DATABASE}*")):
+            with suppress(FileNotFoundError, PermissionError):  # It just went, or is another's.
+                path.chmod(path.stat().st_mode & stat.S_IRWXU)
+    return home
 
 
 def _s3_place(place: str) -> str:

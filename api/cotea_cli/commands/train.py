@@ -19,8 +19,8 @@ from cotea_client.files import whole_file
 from cotea_core.errors import CoteaError
 from cotea_core.progress import Eta, Monitor
 from cotea_core.stages import BUNDLE_FOLDER, REPORT_FILE, StageContext, stage_graph
-from cotea_jobs.backend import make_private_home
 from cotea_jobs.schemas.bodies import StageView, Status
+from cotea_jobs.settings import make_private_home
 
 
 def train(options: Namespace) -> Exit:
