@@ -5,7 +5,7 @@ from typing import Self
 
 from cotea_jobs.db.database import Database
 from cotea_jobs.queue import Queue
-from cotea_jobs.settings import Settings
+from cotea_jobs.settings import Settings, make_private_home
 from cotea_jobs.storage.artifacts import ArtifactStore, FolderStore, open_store
 from cotea_jobs.storage.disk import check_room
 
