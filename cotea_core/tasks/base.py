@@ -60,7 +60,6 @@ class Task:
     """The parts that differ between tasks. The layer that uses a part declares its protocol."""
 
     name: TaskName
-    networks: NetworkBuilder
     training: TrainingTask
     planning: PlanningRules
     bundle_limits: BundleLimits
@@ -72,6 +71,10 @@ class Task:
     estimate: Callable[["TrainedJob", float, Progress], Estimate]
     """Estimates the student's score on the target, given its measured score on the source."""
     draw_examples: Callable[["TrainedJob", PredictionStats, Progress], Pictures]
+
+    @property
+    def networks(self) -> NetworkBuilder:
+        return self.training.networks
 
 
 @dataclass(frozen=True)

@@ -68,9 +68,9 @@ def test_what_the_home_holds_is_closed_to_other_users(keyless):
 def test_a_connections_owner_is_known_only_while_it_is_open(
     monkeypatch, unavailable, host, dialled
 ):
-    from cotea_api.middleware import auth
+    from cotea_api.middleware import socket_owner
 
-    monkeypatch.setattr(auth, unavailable, lambda *_: None)
+    monkeypatch.setattr(socket_owner, unavailable, lambda *_: None)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, 0), family=family) as listener:
         server = listener.getsockname()[:2]
@@ -78,13 +78,13 @@ def test_a_connections_owner_is_known_only_while_it_is_open(
         accepted, address = listener.accept()
         with accepted:
             with client:
-                assert auth.owner_of(address[:2], server) == os.geteuid()
-            assert auth.owner_of(address[:2], server) is None
-            assert auth.owner_of(server, (host, 1)) is None  # It only listens.
+                assert socket_owner.owner_of(address[:2], server) == os.geteuid()
+            assert socket_owner.owner_of(address[:2], server) is None
+            assert socket_owner.owner_of(server, (host, 1)) is None  # It only listens.
 
 
 def test_a_system_that_hides_owners_needs_a_key(monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr("cotea_api.middleware.auth.owner_of", lambda *_: None)
+    monkeypatch.setattr("cotea_api.middleware.socket_owner.owner_of", lambda *_: None)
     monkeypatch.setattr("cotea_cli.commands.serve.exit_on_signals", lambda: None)
     assert main(["serve", "--home", str(tmp_path), "--port", str(free_port())]) != 0
     assert "COTEA_API_KEY" in capsys.readouterr().err

@@ -117,7 +117,7 @@ async def download_masks(
 
 @router.post("/{evaluation_id}/cancel")
 def cancel_evaluation(evaluation_id: str, backend: BackendDep) -> EvaluationView:
-    with backend.database.using_reserve(), backend.database.write() as session:
+    with backend.database.write_even_if_full() as session:
         return EVALUATIONS.cancel(session, evaluation_id)
 
 

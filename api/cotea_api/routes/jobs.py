@@ -79,7 +79,7 @@ def get_logs(
 
 @router.post("/{job_id}/cancel")
 def cancel_job(job_id: str, backend: BackendDep) -> JobView:
-    with backend.database.using_reserve(), backend.database.write() as session:
+    with backend.database.write_even_if_full() as session:
         return JOBS.cancel(session, job_id)
 
 

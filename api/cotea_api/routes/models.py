@@ -115,7 +115,7 @@ def list_aliases(
 @alias_router.put("/{name}")
 def set_alias(name: AliasName, target: AliasTarget, backend: BackendDep) -> AliasView:
     """Creates or moves an alias. Requests that name no model go to the alias `default`."""
-    with backend.database.using_reserve(), backend.database.write() as session:
+    with backend.database.write_even_if_full() as session:
         return models.set_alias(session, name, target)
 
 
@@ -124,13 +124,13 @@ def roll_back_alias(
     name: AliasName, backend: BackendDep, move: AliasMove | None = None
 ) -> AliasView:
     """Moves the alias to its `previous` model. A second call undoes the first."""
-    with backend.database.using_reserve(), backend.database.write() as session:
+    with backend.database.write_even_if_full() as session:
         return models.roll_back_alias(session, name, move or AliasMove())
 
 
 @alias_router.delete("/{name}", status_code=204)
 def delete_alias(name: AliasName, backend: BackendDep) -> None:
-    with backend.database.using_reserve(), backend.database.write() as session:
+    with backend.database.write_even_if_full() as session:
         models.delete_alias(session, name)
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cotea_api.middleware.auth import can_tell_owners
+from cotea_api.middleware.socket_owner import can_tell_owners
 from cotea_cli.arguments import DEMO_REPORT
 from cotea_cli.commands.runs import exit_for, follow
 from cotea_cli.output.display import show_report

@@ -101,7 +101,6 @@ class ClassificationPlanning:
 
 TASK = Task(
     name="classification",
-    networks=ClassificationTraining.networks,
     training=ClassificationTraining(),
     planning=ClassificationPlanning(),
     bundle_limits=BundleLimits(MAX_CLASSES, accepts=lambda network: not network.grid),

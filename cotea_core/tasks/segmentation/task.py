@@ -109,7 +109,6 @@ def _soft_iou_loss(log_probs: Tensor, log_true: Tensor, labels: Tensor, counted:
 
 TASK = Task(
     name="segmentation",
-    networks=SegmentationTraining.networks,
     training=SegmentationTraining(),
     planning=SegmentationPlanning(),
     bundle_limits=BundleLimits(

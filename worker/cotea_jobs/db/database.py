@@ -49,6 +49,12 @@ class Database:
         with Session(self.writer, info={"data_root": self.data_root}) as session, session.begin():
             yield session
 
+    @contextmanager
+    def write_even_if_full(self) -> Iterator[Session]:
+        """Opens a transaction for a small change that must also work on a full disk."""
+        with self.using_reserve(), self.write() as session:
+            yield session
+
     def using_reserve(self) -> AbstractContextManager[None]:
         """Lets the block write to SQLite on a full disk, in space that is set aside for that."""
         return using_reserve(Path(f"{self.file}.reserve")) if self.file else nullcontext()

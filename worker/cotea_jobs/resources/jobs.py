@@ -14,7 +14,6 @@ from cotea_jobs.db.tables import Documents, Job, Kind
 from cotea_jobs.errors import Conflict
 from cotea_jobs.resources.references import (
     describe_origin,
-    manifests_of,
     named_datasets,
     named_models,
     names_local_files,
@@ -63,7 +62,7 @@ def create_job(session: Session, spec: JobSpec, submission: Submission | None = 
         documents=Documents(spec=spec.model_dump(mode="json")),
         models=named_models(spec),
         datasets=named_datasets(spec),
-        needs_data_root=names_local_files(*manifests_of(spec)),
+        needs_data_root=names_local_files(*spec.manifests().values()),
     )
     if submission is not None:
         job.key_digest, job.body_digest = submission

@@ -26,11 +26,7 @@ def named_models(spec: JobSpec) -> list[str]:
 
 
 def named_datasets(spec: JobSpec) -> list[str]:
-    return datasets_in(*manifests_of(spec))
-
-
-def manifests_of(spec: JobSpec) -> list[Manifest]:
-    return [each for domain in (spec.source, spec.target) for _, each in domain if each]
+    return datasets_in(*spec.manifests().values())
 
 
 def datasets_in(*manifests: Manifest) -> list[str]:
